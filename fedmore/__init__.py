@@ -1,0 +1,9 @@
+"""What the coordinator and the site agent share, and the commands that run them."""
+
+import os
+
+__version__ = "0.1.0"
+
+# Flower reads these when it is imported, and calls outside hosts without them.
+os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
