@@ -1,0 +1,61 @@
+"""The key holder's side of MORE over the reals (Vizitiu 2020, Table 5.1)."""
+
+import secrets
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from fedmore.more.ciphertext import Ciphertext, lane_projectors, snap_, split_into_blocks
+from fedmore.more.key import Keystream, SharedKey
+from fedmore.more.matrices import real_pair
+
+Lane = TypeVar("Lane")
+
+DATA_COVER = (0.0, 1.0)
+"""Covers of inputs and targets: a range that losses accept."""
+WEIGHT_COVER = (-(2.0**-5), 2.0**-5)
+"""Covers of weights: near a fresh network's, so that a cover lane trains like any other."""
+
+
+class Cipher:
+    def __init__(self, key: SharedKey, order: int, device: torch.device | str = "cpu") -> None:
+        matrix, inverse = real_pair(key, order)
+        basis = torch.tensor(matrix, dtype=torch.float64)
+        basis_inverse = torch.tensor(
+            [[float(x) for x in row] for row in inverse], dtype=basis.dtype
+        )
+        self._order = order
+        self._mixer = torch.einsum("ik,kj->ijk", basis, basis_inverse).flatten(0, 1).to(device)
+        self._message_projector = lane_projectors(basis, basis_inverse)[:1].to(device)
+        self._covers = Keystream.random()
+        self._ranks = secrets.SystemRandom().sample(range(order), order)
+
+    @property
+    def probe(self) -> Ciphertext:
+        """A ciphertext with eigenvalues 1 to n in a secret order, from which to find the lanes."""
+        eigenvalues = self._mixer.new_tensor(self._ranks) + 1
+        return Ciphertext((self._mixer @ eigenvalues).view(self._order, -1), torch.float64)
+
+    def pick(self, lanes: Sequence[Lane]) -> Lane:
+        """The message, from results listed by the probe's eigenvalues in rising order."""
+        return lanes[self._ranks[0]]
+
+    def encrypt(self, values: Tensor, cover: tuple[float, float] = DATA_COVER) -> Ciphertext:
+        """Encrypt each value, rounded to the grid, with fresh covers from the given range."""
+        order, device = self._order, self._mixer.device
+        ciphertext = Ciphertext(self._mixer.new_empty((order, order, *values.shape)), values.dtype)
+        messages = split_into_blocks(values.detach().to(device).reshape(-1))
+        noise = torch.from_numpy(self._covers.take((order - 1) * values.numel(), "<u2"))
+        covers = split_into_blocks(noise.view(order - 1, values.numel()).to(device))
+        low, high = cover
+        for message, random, target in zip(messages, covers, ciphertext.blocks(), strict=True):
+            lanes = self._mixer.new_empty((order, len(message)))
+            snap_(lanes[0].copy_(message))
+            lanes[1:].copy_(random).mul_((high - low) / 2**16).add_(low)
+            torch.mm(self._mixer, lanes, out=target)
+        return ciphertext
+
+    def decrypt(self, ciphertext: Ciphertext) -> Tensor:
+        return ciphertext.project(self._message_projector)[0]

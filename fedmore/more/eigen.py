@@ -1,0 +1,149 @@
+"""The eigen engine: ordinary PyTorch code run on MORE ciphertext, without the key.
+
+All ciphertexts under one key share their eigenvectors, and any function of them acts on each
+eigenvalue alone (Vizitiu 2020, Algorithm 5.1). So the engine finds that basis once and runs the
+program in each lane. It is not told which lane holds the message, and treats them all alike.
+
+Results are returned unmixed: a cover lane trains on noise and may diverge, and mixing it back would
+destroy the message. The key holder picks its lane with `Cipher.pick`.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from fedmore.more.ciphertext import Ciphertext, lane_projectors
+
+Tensors = dict[str, Tensor]
+Encrypted = Mapping[str, Ciphertext]
+
+# PyTorch's random state belongs to the process, which may hold several agents.
+_RANDOM_STATE = threading.RLock()
+
+
+class Program(Protocol):
+    def build_model(self) -> nn.Module: ...
+
+    def build_optimisers(self, model: nn.Module, progress: float) -> Sequence[Optimizer]: ...
+
+    def train_step(
+        self, model: nn.Module, optimisers: Sequence[Optimizer], batch: Tensors
+    ) -> Tensor: ...
+
+    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors: ...
+
+
+class DivergedError(ArithmeticError):
+    """A lane's loss, weights or outputs are no longer finite."""
+
+
+@dataclass(frozen=True)
+class LaneResult:
+    tensors: Tensors
+    error: Exception | None
+
+    def unwrap(self) -> Tensors:
+        if self.error:
+            raise self.error
+        return self.tensors
+
+
+class RandomState:
+    """A private copy of PyTorch's random state, in force inside `active()`."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._gpus = [device] if device.type == "cuda" else []
+        self._cpu_state = torch.Generator().manual_seed(seed).get_state()
+        self._gpu_states = [torch.Generator(g).manual_seed(seed).get_state() for g in self._gpus]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with _RANDOM_STATE, torch.random.fork_rng(self._gpus):
+            torch.set_rng_state(self._cpu_state)
+            for gpu, state in zip(self._gpus, self._gpu_states, strict=True):
+                torch.cuda.set_rng_state(state, gpu)
+            yield
+            self._cpu_state = torch.get_rng_state()
+            self._gpu_states = [torch.cuda.get_rng_state(gpu) for gpu in self._gpus]
+
+
+class _Lane:
+    def __init__(self, program: Program, weights: Tensors, seed: int, device: torch.device) -> None:
+        with RandomState(seed, device).active():
+            self.model = program.build_model().to(device)
+        self.model.load_state_dict(weights)
+        self.random = RandomState(seed, device)
+        self.optimisers: Sequence[Optimizer] = ()
+        # Kept on the device, so that a step does not wait for the GPU to learn how it went.
+        self.losses_finite = torch.ones((), dtype=torch.bool, device=device)
+        self.error: Exception | None = None
+
+    def attempt(self, work: Callable[..., Tensors], *arguments: Tensors) -> LaneResult:
+        """Run `work` unless the lane has failed. A failure stays in its lane."""
+        if self.error is None:
+            try:
+                with self.random.active():
+                    return LaneResult(work(self, *arguments), None)
+            except Exception as error:
+                self.error = error
+        return LaneResult({}, self.error)
+
+
+class EigenEngine:
+    """One model in each lane. Lanes are listed by the probe's eigenvalues in rising order."""
+
+    def __init__(self, program: Program, probe: Ciphertext, weights: Encrypted, seed: int) -> None:
+        device = probe.matrices.device
+        eigenvalues, vectors = torch.linalg.eig(probe.matrices.cpu())
+        basis = vectors.real[:, eigenvalues.real.argsort()]
+        self._program = program
+        self._projectors = lane_projectors(basis, torch.linalg.inv(basis)).to(device)
+        self._lanes = [_Lane(program, part, seed, device) for part in self._split(weights)]
+
+    def begin_training(self, progress: float) -> None:
+        """Give each lane fresh optimisers. `progress` is the share of the job already done."""
+        for lane in self._lanes:
+            lane.optimisers = self._program.build_optimisers(lane.model, progress)
+
+    def train_step(self, batch: Encrypted) -> None:
+        for lane, part in zip(self._lanes, self._split(batch), strict=True):
+            lane.attempt(self._step, part)
+
+    def weights(self) -> list[LaneResult]:
+        return [
+            _checked(lane.attempt(lambda lane: lane.model.state_dict()), lane.losses_finite)
+            for lane in self._lanes
+        ]
+
+    def infer(self, inputs: Encrypted) -> list[LaneResult]:
+        parts = zip(self._lanes, self._split(inputs), strict=True)
+        return [_checked(lane.attempt(self._infer, part)) for lane, part in parts]
+
+    def _step(self, lane: _Lane, batch: Tensors) -> Tensors:
+        loss = self._program.train_step(lane.model.train(), lane.optimisers, batch)
+        lane.losses_finite &= loss.detach().isfinite().all()
+        return {}
+
+    def _infer(self, lane: _Lane, inputs: Tensors) -> Tensors:
+        with torch.no_grad():
+            return self._program.infer(lane.model.eval(), inputs)
+
+    def _split(self, encrypted: Encrypted) -> list[Tensors]:
+        lanes = {name: value.project(self._projectors) for name, value in encrypted.items()}
+        # `.data` gives each lane its own version counter, so it may change its part in place.
+        return [
+            {name: value[index].data for name, value in lanes.items()}
+            for index in range(len(self._projectors))
+        ]
+
+
+def _checked(result: LaneResult, finite: Tensor | bool = True) -> LaneResult:
+    if result.error or (finite and all(t.isfinite().all() for t in result.tensors.values())):
+        return result
+    return LaneResult({}, DivergedError("The model's values are no longer finite."))
