@@ -1,0 +1,1 @@
+"""gRPC: the code generated from `proto/` by `make proto`, and the ends of a connection."""
