@@ -1,0 +1,84 @@
+"""An operator's folder, and the calls that an operator may make."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from fedmore.address import HostPort, ProxyUrl
+from fedmore.files import private_folder
+from fedmore.home import new_home, read_settings, write_settings
+from fedmore.identity import Invitation, Role
+from fedmore.rpc import federation_pb2 as pb
+from fedmore.rpc.connection import CALL_SECONDS, Connection, enrol
+from fedmore.rpc.federation_pb2_grpc import JobsStub
+from fedmore.rpc.versions import require_compatible
+from fedmore.settings import JobSettings
+from fedmore.status import JobReport, Overview, RoundReport
+from fedmore.validation import Strict, validate
+
+SETTINGS_FILE = "operator.toml"
+
+
+class MemberSettings(Strict):
+    coordinator: HostPort
+    """The coordinator's address, as HOST:PORT."""
+    proxy: ProxyUrl = ""
+    """An HTTP CONNECT proxy, as http://HOST:PORT; empty to connect directly."""
+
+
+def init_operator(folder: Path, invitation: Invitation, proxy: str = "") -> None:
+    values = {"coordinator": invitation.coordinator, "proxy": proxy}
+    settings = validate(MemberSettings, values, "the options")
+    with new_home(folder):
+        write_settings(folder / SETTINGS_FILE, settings)
+        enrol(invitation, Role.OPERATOR, private_folder(folder / "keys"), proxy)
+
+
+class Operator(Connection):
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        settings = read_settings(folder / SETTINGS_FILE, MemberSettings)
+        return cls(settings.coordinator, folder / "keys", settings.proxy)
+
+    def check_in(self) -> None:
+        """Make sure that the versions agree, and renew the certificate if it is due."""
+        require_compatible(self.greet(), "The coordinator")
+        self.renew_if_due()
+
+    def submit(self, settings: JobSettings) -> str:
+        document = pb.Document(json=settings.model_dump_json())
+        with self.calling() as channel:
+            return JobsStub(channel).Submit(document, timeout=CALL_SECONDS).job
+
+    def cancel(self, job: str) -> None:
+        with self.calling() as channel:
+            JobsStub(channel).Cancel(pb.JobName(job=job), timeout=CALL_SECONDS)
+
+    def overview(self) -> Overview:
+        with self.calling() as channel:
+            document = JobsStub(channel).List(pb.Empty(), timeout=CALL_SECONDS)
+        return Overview.model_validate_json(document.json)
+
+    def report(self, job: str, after_round: int = 0) -> JobReport:
+        """The job's status, and a page of the rounds after `after_round`."""
+        request = pb.ReportRequest(job=job, after_round=after_round)
+        with self.calling() as channel:
+            document = JobsStub(channel).Report(request, timeout=CALL_SECONDS)
+        return JobReport.model_validate_json(document.json)
+
+    def follow(self, job: str, pause: float = 0.25) -> Iterator[JobReport]:
+        """Reports with every round so far, until the job has ended."""
+        rounds: list[RoundReport] = []
+        while True:
+            self.renew_if_due()
+            # The last rounds are asked for again, in case the job has gone back on them.
+            page = self.report(job, after_round=max(len(rounds) - 2, 0))
+            first = page.rounds[0].round if page.rounds else page.status.rounds_done + 1
+            rounds = rounds[: first - 1] + page.rounds
+            if len(rounds) < page.status.rounds_done:
+                continue
+            yield JobReport(status=page.status, rounds=rounds)
+            if page.status.state.has_ended:
+                return
+            time.sleep(pause)
