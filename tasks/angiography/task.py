@@ -1,0 +1,80 @@
+"""The angiography task."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedmore.totals import BinaryTotals
+from tasks.angiography.frames import filled_frames
+from tasks.angiography.model import SIDE, build_network
+from tasks.angiography.settings import AngiographySettings
+from tasks.angiography.synthetic import write_angiograms
+from tasks.base import Infer, Task, Tensors
+from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.intake.images import find_images
+from tasks.intake.labelled_images import scan_labelled_images
+
+LABELS = ("LCA", "RCA")
+"""The negative class, then the positive."""
+
+_FRAMES_TO_PREDICT_FROM = 5
+
+
+class Angiography(Task[AngiographySettings]):
+    def scan(self, path: Path) -> Catalogue:
+        return scan_labelled_images(path, LABELS)
+
+    def prepare(self, record: Record) -> Iterator[Tensors]:
+        target = torch.tensor([float(LABELS.index(record.fields["label"]))])
+        yield {"image": filled_frames(record.path, most=1)[0], "target": target}
+
+    def augment(self, sample: Tensors, random: Generator) -> Tensors:
+        """Move, turn and zoom as another run of the C-arm might. Mirroring would swap the sides."""
+        settings = self.settings
+        right, down, turn, zoom = random.uniform(-1, 1, 4)
+        angle, scale = math.radians(turn * settings.max_rotation), 1 + zoom * settings.max_zoom
+        cos, sin, shift = scale * math.cos(angle), scale * math.sin(angle), settings.max_shift
+        pose = torch.tensor(
+            [[cos, -sin, 2 * right * shift / SIDE], [sin, cos, 2 * down * shift / SIDE]],
+            dtype=torch.float32,
+        )
+        image = sample["image"].float().unsqueeze(0)
+        grid = functional.affine_grid(pose.unsqueeze(0), list(image.shape), align_corners=False)
+        moved = functional.grid_sample(image, grid, padding_mode="border", align_corners=False)
+        return {**sample, "image": moved[0].half()}
+
+    def synthesise(self, folder: Path, samples: int, seed: int) -> None:
+        write_angiograms(folder, samples, seed)
+
+    def build_model(self) -> nn.Module:
+        network = build_network()
+        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+    def loss(self, model: nn.Module, batch: Tensors) -> Tensor:
+        logits = self.infer(model, batch)["logit"]
+        return functional.binary_cross_entropy_with_logits(logits, batch["target"])
+
+    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
+        return {
+            "logit": model(inputs["image"].to(torch.float32, memory_format=torch.channels_last))
+        }
+
+    def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> BinaryTotals:
+        batch = self.collate(samples)
+        return BinaryTotals.count(infer({"image": batch["image"]})["logit"], batch["target"])
+
+    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
+        for found in find_images(paths):
+            if isinstance(found, Skipped):
+                yield found
+                continue
+            frames = filled_frames(found, _FRAMES_TO_PREDICT_FROM)
+            right = float(infer({"image": frames})["logit"].sigmoid().mean())
+            label, probability = LABELS[right > 0.5], max(right, 1 - right)
+            yield {"path": str(found), "label": label, "probability": probability}

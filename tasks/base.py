@@ -1,0 +1,97 @@
+"""The task interface."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from fedmore.totals import Totals
+from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.settings import TaskSettings
+
+Tensors = dict[str, Tensor]
+Infer = Callable[[Tensors], Tensors]
+"""Runs `Task.infer` with the model, on ciphertext at a site. Takes and gives CPU tensors."""
+
+Settings = TypeVar("Settings", bound=TaskSettings)
+
+
+class Task(ABC, Generic[Settings]):
+    """Data, model, loss and metrics. One instance serves every lane, so it keeps no state."""
+
+    weight_bound: ClassVar[float] = 8.0
+    """No parameter may grow past this size. The seal's precision is this times 2^-30."""
+    synthetic_samples: ClassVar[int] = 300
+    """How many to make up when no data is given."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    # Before encryption: whatever depends on a file or a label.
+
+    @abstractmethod
+    def scan(self, path: Path) -> Catalogue:
+        """List the data at `path`, without decoding it."""
+
+    @abstractmethod
+    def prepare(self, record: Record) -> Iterator[Tensors]:
+        """Read one record into samples of any shape, which the site keeps in its vault."""
+
+    def preparation(self) -> dict[str, Any]:
+        """The settings that `prepare` depends on. When they change, the vault is filled again."""
+        return {}
+
+    def augment(self, sample: Tensors, random: Generator) -> Tensors:
+        """Shift, crop or add noise to a training sample. The results must stack into a batch."""
+        return sample
+
+    def collate(self, samples: Sequence[Tensors]) -> Tensors:
+        return {name: torch.stack([sample[name] for sample in samples]) for name in samples[0]}
+
+    @abstractmethod
+    def synthesise(self, folder: Path, samples: int, seed: int) -> None:
+        """Write synthetic data that `scan` can read."""
+
+    # In each lane: these also run on noise, so they accept any real value.
+
+    @abstractmethod
+    def build_model(self) -> nn.Module:
+        """All that is federated, such as a generator and its critic in a `ModuleDict`."""
+
+    def build_optimisers(self, model: nn.Module, progress: float) -> Sequence[Optimizer]:
+        """Called for each round; `progress` runs from 0 towards 1 over the job."""
+        rate = self.settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+        return [torch.optim.Adam(model.parameters(), rate, fused=True)]
+
+    @abstractmethod
+    def loss(self, model: nn.Module, batch: Tensors) -> Tensor: ...
+
+    def train_step(
+        self, model: nn.Module, optimisers: Sequence[Optimizer], batch: Tensors
+    ) -> Tensor:
+        """Take one step and return its loss. A task with several optimisers overrides this."""
+        (optimiser,) = optimisers
+        optimiser.zero_grad()
+        loss = self.loss(model, batch)
+        loss.backward()
+        optimiser.step()
+        return loss
+
+    @abstractmethod
+    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors: ...
+
+    # After decryption.
+
+    @abstractmethod
+    def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> Totals:
+        """Score some samples, calling `infer` as often as needed, say once for each window."""
+
+    @abstractmethod
+    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
+        """One row of results for each input in `paths`, which may be files or folders."""

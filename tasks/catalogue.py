@@ -1,0 +1,96 @@
+"""What a folder holds, and which patients go to which split."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, Self, get_args
+
+from fedmore.errors import FedmoreError
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+SPLIT_SPELLINGS: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+HELD_OUT_SHARE = 0.15
+SYNTHETIC_MARKER = "SYNTHETIC.txt"
+"""A folder that holds this file is called synthetic in every result."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """One file, or one row of a table. It never leaves the site."""
+
+    path: Path
+    patient: str
+    split: Split | None = None
+    fields: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: Path
+    reason: str
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    records: tuple[Record, ...]
+    skipped: tuple[Skipped, ...]
+    synthetic: bool
+
+    @classmethod
+    def build(cls, root: Path, records: Sequence[Record], skipped: Sequence[Skipped]) -> Self:
+        """Give every record a split, in an order that does not depend on how they were listed."""
+        splits = _split_patients(records)
+        ordered = sorted(records, key=lambda record: record.path)
+        return cls(
+            tuple(replace(record, split=splits[record.patient]) for record in ordered),
+            tuple(skipped),
+            synthetic=(root / SYNTHETIC_MARKER).exists(),
+        )
+
+    def part(self, index: int, parts: int) -> Self:
+        """Deal the patients of each split into `parts` even shares, and keep one, from 1."""
+        patients = {(record.split or "", record.patient) for record in self.records}
+        dealt = sorted(patients, key=lambda entry: (entry[0], _position(entry[1])))
+        kept = {patient for _, patient in dealt[index - 1 :: parts]}
+        return replace(self, records=tuple(r for r in self.records if r.patient in kept))
+
+    def count(self, split: Split) -> int:
+        return sum(record.split == split for record in self.records)
+
+
+def _position(patient: str) -> float:
+    """A place from 0 to 1 that depends on the patient alone, so new files move nobody."""
+    return int.from_bytes(hashlib.sha256(patient.encode()).digest()[:6], "big") / 2**48
+
+
+def _split_patients(records: Sequence[Record]) -> dict[str, Split]:
+    stated: dict[str, dict[Split, Path]] = defaultdict(dict)
+    for record in records:
+        stated[record.patient].update({record.split: record.path} if record.split else {})
+    has_validation = any("validation" in splits for splits in stated.values())
+    chosen: dict[str, Split] = {}
+    for patient, splits in stated.items():
+        if len(splits) > 1:
+            places = " and ".join(f"{path} is in {split}" for split, path in splits.items())
+            raise FedmoreError(
+                f"One patient or image is in two splits: {places}.",
+                "Keep each patient in one split. If they are different people, "
+                "tell them apart in a 'patient' column.",
+            )
+        position = _position(patient)
+        split = next(iter(splits), None)
+        if position < HELD_OUT_SHARE and (not split or (split == "train" and not has_validation)):
+            split = "validation"
+        chosen[patient] = split or ("test" if position >= 1 - HELD_OUT_SHARE else "train")
+    return chosen

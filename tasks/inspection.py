@@ -1,0 +1,45 @@
+"""Reading all of a site's data ahead of a job, to find every fault at once."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from fedmore.errors import FedmoreError
+from tasks.base import Task
+from tasks.catalogue import SPLITS, Catalogue, Record, Skipped
+
+
+@dataclass(frozen=True)
+class Inspection:
+    usable: list[Record]
+    skipped: tuple[Skipped, ...]
+    unreadable: list[Skipped]
+    synthetic: bool
+    prepared_bytes: int
+
+    def tally(self) -> dict[str, dict[str, int]]:
+        """How many usable records each split has of each label."""
+        counts: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
+        for record in self.usable:
+            counts[record.split or "train"][record.fields.get("label", "records")] += 1
+        return {split: dict(sorted(labels.items())) for split, labels in counts.items()}
+
+    def require_readable(self) -> None:
+        if self.unreadable:
+            raise FedmoreError(
+                f"{len(self.unreadable):,} file(s) cannot be used. The first: "
+                f"{self.unreadable[0].reason}",
+                "Repair them or leave them out. 'fedmore data check' lists them all.",
+            )
+
+
+def inspect(task: Task[Any], catalogue: Catalogue) -> Inspection:
+    usable, unreadable, size = [], [], 0
+    for record in catalogue.records:
+        try:
+            size += sum(t.nbytes for sample in task.prepare(record) for t in sample.values())
+        except FedmoreError as error:
+            unreadable.append(Skipped(record.path, error.problem))
+        else:
+            usable.append(record)
+    return Inspection(usable, catalogue.skipped, unreadable, catalogue.synthetic, size)

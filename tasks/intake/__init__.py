@@ -1,0 +1,1 @@
+"""Readers for images and tables as hospitals hold them, shared by all tasks."""
