@@ -1,0 +1,98 @@
+"""Receipts: what a sealer states about its words, for other key holders' eyes only."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Self
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from fedmore.errors import FedmoreError
+from fedmore.limits import MAX_DILUTION
+from fedmore.more.key import SharedKey
+from fedmore.sealed import FORMAT_VERSION
+from fedmore.validation import Strict
+
+IV_BYTES = 12
+
+_VERSION = bytes([FORMAT_VERSION])
+
+
+class RejectedError(FedmoreError):
+    """Sealed data is not what it should be. The reason may be told to the coordinator."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The aggregate was rejected: {reason}.")
+
+
+class Kind(StrEnum):
+    INITIAL = "initial"
+    UPDATE = "update"
+
+
+class Subject(Strict):
+    """What is sealed. Only seals of one subject add up."""
+
+    kind: Kind
+    job: str
+    settings_digest: str
+    round: int
+
+
+class Contribution(Strict):
+    """One site's part in a sum."""
+
+    site: str
+    samples: int
+    total: int
+    """The samples of all invited sites."""
+    min_sites: int
+    """The fewest sites that it may be summed with, itself included."""
+    parent: str | None
+    """The identity of the aggregate that it was trained from."""
+
+
+class Receipt(Strict):
+    subject: Subject
+    contribution: Contribution
+    layout_digest: str
+    nonce: str
+    checks: tuple[str, ...]
+    """In hexadecimal of fixed width, so that a receipt's length says nothing about them."""
+
+    def encrypt(self, key: SharedKey, iv: bytes) -> bytes:
+        body = self.model_dump_json().encode()
+        return _VERSION + iv + AESGCM(key.derive("seal/receipt")).encrypt(iv, body, _VERSION)
+
+    @classmethod
+    def authenticate(cls, key: SharedKey, unverified: bytes) -> Self:
+        version, iv, body = unverified[:1], unverified[1 : 1 + IV_BYTES], unverified[1 + IV_BYTES :]
+        try:
+            plain = AESGCM(key.derive("seal/receipt")).decrypt(iv, body, version)
+        except (InvalidTag, ValueError):
+            raise RejectedError("a receipt is forged, damaged or under another key") from None
+        return cls.model_validate_json(plain)
+
+
+def check_together(receipts: Sequence[Receipt], subject: Subject, layout_digest: str) -> float:
+    """Require that authentic receipts make one true mean, and return their share of the total."""
+    for receipt in receipts:
+        for name, wanted in subject:
+            if getattr(receipt.subject, name) != wanted:
+                raise RejectedError(f"a receipt has another {name.replace('_', ' ')}")
+        if receipt.layout_digest != layout_digest:
+            raise RejectedError("a receipt is for another model")
+    parts = [receipt.contribution for receipt in receipts]
+    if len({part.site for part in parts}) != len(parts):
+        raise RejectedError("a site is counted twice")
+    needed = max([2 if subject.kind == Kind.UPDATE else 1, *(part.min_sites for part in parts)])
+    if len(parts) < needed:
+        raise RejectedError(f"it has too few sites, {len(parts)} where {needed} are required")
+    if len({part.parent for part in parts}) != 1:
+        raise RejectedError("its updates were trained from different parents")
+    if len({part.total for part in parts}) != 1:
+        raise RejectedError("its sites were told different totals")
+    samples, total = sum(part.samples for part in parts), parts[0].total
+    if not samples <= total <= MAX_DILUTION * samples:
+        raise RejectedError(f"its {samples} samples do not fit the total of {total}")
+    return samples / total
