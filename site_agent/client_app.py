@@ -1,0 +1,56 @@
+"""The site's Flower ClientApp. It is the only code that an instruction can reach."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from fedmore.audit import AuditLog
+from fedmore.envelope import unwrap, wrap
+from fedmore.logs import Log
+from fedmore.messages import Cause, Evaluate, Initialise, Instruction, Prepare, Reply, Train
+from site_agent.metrics import SiteMetrics
+from site_agent.refusal import refusal_for
+from site_agent.worker import Worker
+
+Kind = TypeVar("Kind", bound=Instruction)
+
+
+def build_client_app(worker: Worker, audit: AuditLog, log: Log, metrics: SiteMetrics) -> ClientApp:
+    app = ClientApp()
+
+    def answer(kind: type[Kind], work: Callable[[Kind], Reply], message: Message) -> Reply:
+        job = None
+        try:
+            instruction = kind.model_validate_json(unwrap(message))
+            job = instruction.job
+            details = instruction.model_dump(exclude={"settings", "key_fingerprint", "ticket"})
+            audit.record("asked", action=kind.__name__.lower(), **details)
+            reply = work(instruction)
+        except Exception as error:
+            refusal = refusal_for(error)
+            report = log.exception if refusal.cause == Cause.ERROR else log.warning
+            report("refused", job=job, cause=refusal.cause, detail=str(error.__cause__ or error))
+            metrics.instructions.labels(refusal.cause).inc()
+            with suppress(OSError):  # On a full disk the refusal must still get out.
+                audit.record("refused", job=job, cause=refusal.cause, reason=refusal.reason)
+            return refusal
+        metrics.instructions.labels("done").inc()
+        return reply
+
+    def serve(kind: type[Kind], work: Callable[[Kind], Reply]) -> None:
+        category, action = kind.message_type.split(".")
+
+        def handle(message: Message, context: Context) -> Message:
+            reply = answer(kind, work, message)
+            return Message(wrap(reply.model_dump_json(), ticket=""), reply_to=message)
+
+        getattr(app, category)(action)(handle)
+
+    serve(Prepare, worker.prepare)
+    serve(Initialise, worker.initialise)
+    serve(Train, worker.train)
+    serve(Evaluate, worker.evaluate)
+    return app

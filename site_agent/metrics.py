@@ -1,0 +1,26 @@
+"""A site's Prometheus metrics. None names a patient, a file or a path."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from prometheus_client import Counter, Gauge, Summary
+
+from fedmore.monitoring import new_registry
+from fedmore.rpc.connection import Connection
+
+
+class SiteMetrics:
+    def __init__(self, folder: Path, connection: Connection, connected: Callable[[], bool]) -> None:
+        self.registry = registry = new_registry(folder, lambda: connection.credential)
+        self.instructions = Counter(
+            "fedmore_site_instructions", "Instructions, by outcome.", ["outcome"], registry=registry
+        )
+        self.training_seconds = Summary(
+            "fedmore_site_training_seconds", "Time spent training rounds.", registry=registry
+        )
+        self.uploaded_bytes = Counter(
+            "fedmore_site_uploaded_bytes", "Sealed bytes sent.", registry=registry
+        )
+        Gauge(
+            "fedmore_site_connected", "1 while the coordinator answers.", registry=registry
+        ).set_function(connected)

@@ -1,0 +1,33 @@
+"""Using an exported model. It is plaintext, so this needs no key and no federation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedmore.errors import FedmoreError
+from site_agent.machine import choose_device
+from site_agent.model_file import ModelFile
+from tasks.base import Tensors
+from tasks.catalogue import Skipped
+from tasks.registry import load_task
+
+
+def predict(model_file: ModelFile, paths: Sequence[Path]) -> list[dict[str, Any] | Skipped]:
+    task = load_task(model_file.provenance.settings)
+    device = choose_device("auto")
+    model = task.build_model().to(device).eval()
+    try:
+        model.load_state_dict(model_file.weights)
+    except RuntimeError:
+        raise FedmoreError(
+            f"The model's tensors do not fit the task {task.settings.task}.", "Export it again."
+        ) from None
+
+    def infer(inputs: Tensors) -> Tensors:
+        with torch.no_grad():
+            outputs = task.infer(model, {name: x.to(device) for name, x in inputs.items()})
+        return {name: value.cpu() for name, value in outputs.items()}
+
+    return list(task.predict(infer, paths))

@@ -1,0 +1,46 @@
+"""What a site says when it cannot do as asked.
+
+An exception's own text may hold paths, identifiers or values, so it stays in the site's log. Only
+the messages chosen here, and those of `DeclinedError`, leave the site.
+"""
+
+import torch
+
+from fedmore.files import is_disk_full
+from fedmore.messages import Cause, DeclinedError, Refusal
+from fedmore.more.eigen import DivergedError
+from fedmore.rpc.connection import RefusedError, UnreachableError
+from fedmore.sealed import DamagedError
+from site_agent.seal.layout import OutOfRangeError
+from site_agent.seal.receipt import RejectedError
+from site_agent.vault import DamagedVaultError
+
+
+def refusal_for(error: BaseException) -> Refusal:
+    cause, reason = _classify(error)
+    return Refusal(cause=cause, reason=reason)
+
+
+def _classify(error: BaseException) -> tuple[Cause, str]:
+    if isinstance(error, DeclinedError):
+        return error.cause, str(error)
+    if isinstance(error, RejectedError | DamagedError):
+        return Cause.AGGREGATE, str(error)
+    if isinstance(error, OutOfRangeError):
+        return Cause.OUT_OF_RANGE, str(error)
+    if isinstance(error, DivergedError):
+        return Cause.DIVERGED, "Training diverged to NaN or infinity. Try a lower learning_rate."
+    if isinstance(error, UnreachableError):
+        return Cause.TRANSFER, "A transfer broke off."
+    if isinstance(error, RefusedError):
+        return Cause.TRANSFER, f"The coordinator refused a transfer: {error}"
+    if isinstance(error, DamagedVaultError):
+        return Cause.DATA, "The site's vault is damaged. Its log has the details."
+    if is_disk_full(error):
+        return Cause.DISK, "The site's disk is full."
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        # PyTorch has no class of its own for this on the CPU.
+        isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
+    ):
+        return Cause.MEMORY, "The site ran out of memory. Try a smaller batch_size."
+    return Cause.ERROR, "The site met an unexpected error. Its log has the details."

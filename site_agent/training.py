@@ -1,0 +1,75 @@
+"""Local training and evaluation: the key holder encrypts, and the keyless engine computes."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedmore.more.cipher import WEIGHT_COVER, Cipher
+from fedmore.more.ciphertext import Ciphertext
+from fedmore.more.eigen import EigenEngine, RandomState
+from fedmore.more.key import SharedKey
+from fedmore.totals import Totals, pool
+from site_agent.dataset import Dataset
+from tasks.base import Task, Tensors
+from tasks.catalogue import Split
+
+
+class EncryptedModel:
+    """A task's model in the engine. Weights, inputs and targets reach it only as ciphertext."""
+
+    def __init__(
+        self, task: Task[Any], key: SharedKey, weights: Tensors, device: torch.device, seed: int = 0
+    ) -> None:
+        self._cipher = Cipher(key, task.settings.more_order, device)
+        encrypted = {name: self._cipher.encrypt(w, WEIGHT_COVER) for name, w in weights.items()}
+        self.engine = EigenEngine(task, self._cipher.probe, encrypted, seed)
+
+    def train(self, batches: Iterable[Tensors], progress: float) -> Tensors:
+        self.engine.begin_training(progress)
+        for batch in batches:
+            self.engine.train_step(self._encrypt(batch))
+        return self._cipher.pick(self.engine.weights()).unwrap()
+
+    def infer(self, inputs: Tensors) -> Tensors:
+        outputs = self._cipher.pick(self.engine.infer(self._encrypt(inputs))).unwrap()
+        return {name: value.cpu() for name, value in outputs.items()}
+
+    def _encrypt(self, batch: Tensors) -> dict[str, Ciphertext]:
+        return {name: self._cipher.encrypt(value) for name, value in batch.items()}
+
+
+def build_model(task: Task[Any]) -> torch.nn.Module:
+    """The model that a job's seed gives."""
+    with RandomState(task.settings.seed, torch.device("cpu")).active():
+        return task.build_model()
+
+
+def round_seed(task: Task[Any], site: str, round_number: int) -> int:
+    """The same for a site's round however often it is repeated, so a restart changes nothing."""
+    digest = hashlib.sha256(f"{task.settings.seed}/{site}/{round_number}".encode()).digest()
+    return int.from_bytes(digest[:7], "big")
+
+
+def training_batches(task: Task[Any], dataset: Dataset, seed: int) -> Iterator[Tensors]:
+    random = np.random.default_rng(seed)
+    for _ in range(task.settings.local_epochs):
+        samples = dataset.samples("train", random.permutation(dataset.count("train")))
+        for group in _even_groups(samples, dataset.count("train"), task.settings.batch_size):
+            yield task.collate([task.augment(sample, random) for sample in group])
+
+
+def evaluate(task: Task[Any], model: EncryptedModel, dataset: Dataset, split: Split) -> Totals:
+    count = dataset.count(split)
+    groups = _even_groups(dataset.samples(split, range(count)), count, task.settings.batch_size)
+    return pool(task.evaluate(model.infer, group) for group in groups)
+
+
+def _even_groups(samples: Iterator[Tensors], count: int, most: int) -> Iterator[list[Tensors]]:
+    # A last batch of one sample would make a noisy step, and BatchNorm refuses it.
+    groups = -(-count // most)
+    for index in range(groups):
+        yield list(islice(samples, count // groups + (index < count % groups)))

@@ -1,0 +1,70 @@
+"""Sealed data to and from the coordinator, in chunks."""
+
+import io
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import grpc
+
+from fedmore.messages import Aggregate
+from fedmore.rpc import federation_pb2 as pb
+from fedmore.rpc.connection import CALL_SECONDS, Connection, RefusedError, UnreachableError
+from fedmore.rpc.federation_pb2_grpc import SitesStub
+from fedmore.sealed import DamagedError, Sealed, largest_size
+
+Result = TypeVar("Result")
+
+_RETRY_PAUSES = (0.25, 1.0, 2.0)
+_SLOWEST_BYTES_PER_SECOND = 10_000
+
+
+def upload(connection: Connection, ticket: str, sealed: Sealed) -> None:
+    def parts() -> Iterator[pb.UploadPart]:
+        yield pb.UploadPart(ticket=ticket, size=sealed.header.file_size)
+        yield from (pb.UploadPart(data=chunk) for chunk in sealed.chunks())
+
+    _retry(connection, lambda stub: stub.Upload(parts(), timeout=_patience(sealed.words.nbytes)))
+
+
+def download(connection: Connection, job: str, aggregate: Aggregate, word_count: int) -> Sealed:
+    name = pb.AggregateName(job=job, identity=aggregate.identity)
+    limit = largest_size(word_count)
+
+    def receive(stub: SitesStub) -> Sealed:
+        received = io.BytesIO()
+        for chunk in stub.Download(name, timeout=_patience(limit)):
+            received.write(chunk.data)
+            if received.tell() > limit:
+                raise DamagedError("it is larger than this model's can be")
+        received.seek(0)
+        return Sealed.read(received)
+
+    try:
+        return _retry(connection, receive)
+    except RefusedError as error:
+        if error.code == grpc.StatusCode.DATA_LOSS:
+            raise DamagedError("the coordinator has lost it") from None
+        raise
+
+
+def latest_aggregate(connection: Connection, job: str) -> Aggregate:
+    with connection.calling() as channel:
+        document = SitesStub(channel).Latest(pb.JobName(job=job), timeout=CALL_SECONDS)
+    return Aggregate.model_validate_json(document.json)
+
+
+def _patience(size: int) -> float:
+    return CALL_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+
+
+def _retry(connection: Connection, call: Callable[[SitesStub], Result]) -> Result:
+    pauses = iter(_RETRY_PAUSES)
+    while True:
+        try:
+            with connection.calling() as channel:
+                return call(SitesStub(channel))
+        except UnreachableError:
+            if (pause := next(pauses, None)) is None:
+                raise
+            time.sleep(pause)
