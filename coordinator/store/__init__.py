@@ -1,0 +1,1 @@
+"""SQLite, the coordinator's one source of truth."""

@@ -1,0 +1,77 @@
+"""Opening the database, and its transactions."""
+
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, create_engine, event, text
+from sqlalchemy.exc import DatabaseError
+from sqlalchemy.orm import Session
+
+from fedmore.errors import FedmoreError, require_format
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            connect_args={"timeout": 30, "isolation_level": None},
+            pool_size=8,
+            max_overflow=0,
+        )
+        event.listen(self._engine, "connect", _configure)
+        try:
+            self._migrate(path)
+        except DatabaseError as error:
+            raise FedmoreError(
+                f"Cannot open the database {path}: {error.orig}.",
+                "Check the disk's space and the folder's owner, or restore it from a backup.",
+            ) from None
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        with self._transaction("BEGIN") as session:
+            yield session
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """One writer at a time, in any process, so what it has read stays true until it commits."""
+        with self._transaction("BEGIN IMMEDIATE") as session:
+            yield session
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Session]:
+        try:
+            with Session(self._engine, expire_on_commit=False) as session, session.begin():
+                session.execute(text(begin))
+                yield session
+        except DatabaseError as error:
+            if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                raise OSError(errno.ENOSPC, "No space left for the database") from error
+            raise
+
+    def _migrate(self, path: Path) -> None:
+        config = Config()
+        config.set_main_option("script_location", "coordinator.store:migrations")
+        head = int(ScriptDirectory.from_config(config).get_current_head() or 0)
+        with self.writing() as session:
+            config.attributes["connection"] = connection = session.connection()
+            found = int(MigrationContext.configure(connection).get_current_revision() or 0)
+            if found < head:
+                command.upgrade(config, "head")
+            else:
+                require_format(f"The database {path}", found, head)
+
+
+def _configure(connection: sqlite3.Connection, _record: object) -> None:
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")

@@ -1,0 +1,89 @@
+"""The queue of jobs."""
+
+import secrets
+import time
+
+from grpc import StatusCode
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from coordinator.refusals import RefusalError
+from coordinator.store.database import Database
+from coordinator.store.schema import JobRow, RoundRow
+from fedmore.limits import MAX_QUEUED_JOBS
+from fedmore.settings import JobSettings
+from fedmore.status import State
+
+_OPEN = JobRow.state.in_([State.QUEUED, State.RUNNING])
+_LISTED_JOBS = 500
+
+
+class JobEndedError(Exception):
+    """The job was cancelled, so nothing more may be recorded for it."""
+
+
+class Jobs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def submit(self, settings: JobSettings, operator: str) -> str:
+        name = f"{settings.task[:32]}-{secrets.token_hex(4)}"
+        with self._database.writing() as session:
+            if (session.scalar(select(func.count()).where(_OPEN)) or 0) >= MAX_QUEUED_JOBS:
+                raise RefusalError(
+                    StatusCode.RESOURCE_EXHAUSTED,
+                    f"The queue is full, with {MAX_QUEUED_JOBS} jobs.",
+                    "Cancel some, or wait for them.",
+                )
+            session.add(
+                JobRow(
+                    name=name,
+                    settings=settings.model_dump(mode="json"),
+                    submitted_by=operator,
+                    submitted_at=time.time(),
+                    state=State.QUEUED,
+                )
+            )
+        return name
+
+    def get(self, name: str) -> JobRow:
+        with self._database.reading() as session:
+            return _require(session, name)
+
+    def recent(self) -> list[JobRow]:
+        newest = select(JobRow).order_by(JobRow.position.desc()).limit(_LISTED_JOBS)
+        with self._database.reading() as session:
+            return list(session.scalars(newest))[::-1]
+
+    def head(self) -> JobRow | None:
+        """The job whose turn it is."""
+        with self._database.reading() as session:
+            return session.scalar(select(JobRow).where(_OPEN).order_by(JobRow.position).limit(1))
+
+    def next_round(self) -> tuple[str, int]:
+        """The job whose turn it is, and the round that it needs next."""
+        last = select(func.max(RoundRow.number)).where(RoundRow.job == JobRow.name)
+        query = select(JobRow.name, last.scalar_subquery()).where(_OPEN).order_by(JobRow.position)
+        with self._database.reading() as session:
+            name, number = session.execute(query.limit(1)).first() or ("", None)
+        return name, 0 if number is None else number + 1
+
+    def set_state(self, name: str, state: State, detail: str = "") -> None:
+        with self._database.writing() as session:
+            job = require_open(session, name)
+            job.state, job.detail = state, detail
+
+
+def require_open(session: Session, name: str) -> JobRow:
+    job = _require(session, name)
+    if State(job.state).has_ended:
+        raise JobEndedError(job.state)
+    return job
+
+
+def _require(session: Session, name: str) -> JobRow:
+    if job := session.scalar(select(JobRow).where(JobRow.name == name)):
+        return job
+    raise RefusalError(
+        StatusCode.NOT_FOUND, f"There is no job called {name!r:.60}.", "See 'fedmore job list'."
+    )

@@ -1,0 +1,82 @@
+"""The tables. A change here needs a migration in `migrations/versions`."""
+
+from typing import Any
+
+from sqlalchemy import JSON, ForeignKey, ForeignKeyConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+
+class Base(DeclarativeBase):
+    type_annotation_map = {  # noqa: RUF012 - SQLAlchemy's own convention
+        dict[str, Any]: JSON(none_as_null=True),
+        list[str]: JSON(none_as_null=True),
+    }
+
+
+class CertificateRow(Base):
+    """Every certificate issued to a member or an invitation. One that is not here gets nothing."""
+
+    __tablename__ = "certificates"
+
+    serial: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    role: Mapped[str]
+    is_invitation: Mapped[bool]
+    expires_at: Mapped[float]
+    ended: Mapped[str | None]
+    """Why it no longer counts: spent or revoked."""
+
+
+class JobRow(Base):
+    __tablename__ = "jobs"
+
+    position: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    settings: Mapped[dict[str, Any]]
+    submitted_by: Mapped[str]
+    submitted_at: Mapped[float]
+    state: Mapped[str]
+    detail: Mapped[str] = mapped_column(default="")
+    key_fingerprint: Mapped[str | None]
+    synthetic: Mapped[bool] = mapped_column(default=False)
+    test: Mapped[dict[str, Any] | None]
+    repeated_round: Mapped[int] = mapped_column(default=0)
+    """The furthest round whose aggregate sites have rejected."""
+    repeats: Mapped[int] = mapped_column(default=0)
+
+
+class RoundRow(Base):
+    """A committed aggregate. Round 0 is the initial model."""
+
+    __tablename__ = "rounds"
+
+    job: Mapped[str] = mapped_column(ForeignKey("jobs.name"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    identity: Mapped[str]
+    word_count: Mapped[int]
+    sites: Mapped[list[str]]
+    left_out: Mapped[dict[str, Any]]
+    upload_bytes: Mapped[int]
+    started_at: Mapped[float]
+    closed_at: Mapped[float | None]
+    """Set once any evaluation that is due has been done."""
+    verified: Mapped[bool] = mapped_column(default=False)
+    """Whether a site has opened it."""
+    kept: Mapped[bool] = mapped_column(default=True)
+    """Whether its file is still wanted."""
+    validation: Mapped[dict[str, Any] | None]
+
+
+class TotalsRow(Base):
+    """One site's evaluation of one aggregate."""
+
+    __tablename__ = "totals"
+    __table_args__ = (
+        ForeignKeyConstraint(["job", "round"], ["rounds.job", "rounds.number"], ondelete="CASCADE"),
+    )
+
+    job: Mapped[str] = mapped_column(primary_key=True)
+    round: Mapped[int] = mapped_column(primary_key=True)
+    split: Mapped[str] = mapped_column(primary_key=True)
+    site: Mapped[str] = mapped_column(primary_key=True)
+    totals: Mapped[dict[str, Any]]
