@@ -1,0 +1,20 @@
+"""What the running job is doing at this moment. It is not stored, so it cannot go stale."""
+
+import threading
+from dataclasses import dataclass, field
+
+from fedmore.messages import Refusal
+from fedmore.status import State
+
+
+@dataclass
+class Activity:
+    job: str
+    state: State = State.RUNNING
+    detail: str = "starting"
+    refusals: dict[str, Refusal] = field(default_factory=dict)
+    interrupted: threading.Event = field(default_factory=threading.Event)
+    """Set when the job is cancelled or the coordinator stops."""
+
+    def report(self, state: State, detail: str) -> None:
+        self.state, self.detail = state, detail

@@ -1,0 +1,104 @@
+"""Sending one instruction to each of some sites through a Flower grid, and collecting replies."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+from pydantic import ValidationError
+
+from coordinator.flower.gate import Exchange, Gate
+from coordinator.flower.node import Node
+from coordinator.flower.superlink import LinkError, SuperLink
+from fedmore.envelope import unwrap, wrap
+from fedmore.messages import REPLY, Cause, Instruction, Refusal, Reply
+
+_TTL_SECONDS = 366 * 86400
+"""An instruction is withdrawn when it is no longer wanted, so it need never lapse."""
+
+UNINTELLIGIBLE = Refusal(cause=Cause.ERROR, reason="The site's reply makes no sense.")
+
+Collect = Callable[[float], dict[str, Reply]]
+"""Waits up to so many seconds, and gives the replies that have come since it was last called."""
+
+
+class Courier:
+    def __init__(self, link: SuperLink, gate: Gate) -> None:
+        self._link = link
+        self._gate = gate
+        self._nodes: dict[str, Node] = {}
+
+    @contextmanager
+    def send(self, grid: Grid, instructions: Mapping[str, Instruction]) -> Iterator[Collect]:
+        """Whatever is unanswered on leaving is withdrawn, and a late reply to it is refused."""
+        finished: SimpleQueue[Exchange] = SimpleQueue()
+        exchanges = self._push(grid, instructions, finished)
+        self._gate.offer(exchanges)
+        try:
+            yield lambda seconds: self._collect(grid, finished, seconds)
+        finally:
+            self._gate.offer([])
+        # Answering is the one way to make the SuperLink forget an instruction. After an error
+        # that is left undone, and the SuperLink is replaced.
+        for exchange in exchanges:
+            exchange.answer("")
+        self._collect(grid, finished, 0)
+
+    def close(self) -> None:
+        for node in self._nodes.values():
+            node.close()
+
+    def _push(
+        self, grid: Grid, instructions: Mapping[str, Instruction], finished: SimpleQueue[Exchange]
+    ) -> list[Exchange]:
+        for site in instructions.keys() - self._nodes.keys():
+            self._nodes[site] = Node(self._link)
+        messages = [
+            Message(
+                wrap(instruction.model_dump_json(), instruction.ticket),
+                self._nodes[site].id,
+                instruction.message_type,
+                ttl=_TTL_SECONDS,
+                group_id=instruction.job,
+            )
+            for site, instruction in instructions.items()
+        ]
+        message_ids = list(grid.push_messages(messages))
+        if len(message_ids) != len(messages) or not all(message_ids):
+            raise LinkError("The SuperLink has refused an instruction.")
+        return [
+            Exchange(site, self._nodes[site], message_id, finished)
+            for site, message_id in zip(instructions, message_ids, strict=True)
+        ]
+
+    def _collect(
+        self, grid: Grid, finished: SimpleQueue[Exchange], seconds: float
+    ) -> dict[str, Reply]:
+        try:
+            exchanges = [finished.get(timeout=seconds)]
+        except Empty:
+            self._link.require_running()
+            return {}
+        exchanges += [finished.get() for _ in range(finished.qsize())]
+        for exchange in exchanges:
+            if exchange.failure:
+                raise exchange.failure
+        sites = {exchange.message_id: exchange.site for exchange in exchanges}
+        messages = list(grid.pull_messages(list(sites)))
+        # Anyone on this machine can address the ServerApp, so only replies are looked at.
+        replies = {
+            sites[message.metadata.reply_to_message_id]: _parse(message)
+            for message in messages
+            if message.metadata.reply_to_message_id in sites and message.has_content()
+        }
+        if len(replies) != len(sites):
+            raise LinkError("The SuperLink has lost a reply.")
+        return replies
+
+
+def _parse(message: Message) -> Reply:
+    try:
+        return REPLY.validate_json(unwrap(message))
+    except ValidationError:
+        return UNINTELLIGIBLE

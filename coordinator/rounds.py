@@ -1,0 +1,186 @@
+"""Federated averaging (McMahan et al. 2017) as a Flower ServerApp, with no key.
+
+Each step is chosen from what the store holds, so starting a job and resuming it are the same.
+"""
+
+import time
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from coordinator.aggregates import Aggregates
+from coordinator.flower.courier import UNINTELLIGIBLE, Courier
+from coordinator.parts import Parts
+from coordinator.quorum import largest_group
+from coordinator.store.history import History
+from coordinator.store.schema import RoundRow
+from coordinator.team import JobFailedError, Team
+from fedmore.messages import (
+    Aggregate,
+    Evaluate,
+    Evaluated,
+    Initialise,
+    Instruction,
+    Ready,
+    Train,
+    Uploaded,
+)
+from fedmore.sealed import identity
+from fedmore.totals import Totals
+
+MAX_REPEATS = 3
+"""How often a round is repeated when the sites reject its aggregate."""
+
+
+def build_server_app(parts: Parts, courier: Courier, job: str) -> ServerApp:
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        Rounds(parts, Team(parts, courier, grid, parts.activity), job).run()
+
+    return app
+
+
+class Rounds:
+    def __init__(self, parts: Parts, team: Team, job: str) -> None:
+        self._parts = parts
+        self._team = team
+        self._job = job
+        self._settings = team.settings
+        self._history = History(parts.home.database, job)
+        self._aggregates = Aggregates(parts.home.folder, job)
+
+    def run(self) -> None:
+        """A step that misses its quorum changes nothing, and so is taken again."""
+        finished = False
+        while not finished:
+            last = self._history.last()
+            if last is None:
+                self._initialise()
+            elif last.closed_at is None:
+                self._close(last)
+            elif last.number < self._settings.rounds:
+                self._train(last)
+            else:
+                finished = self._test(last)
+            self._aggregates.keep_only([row.number for row in self._history.kept()])
+
+    def _initialise(self) -> None:
+        sites = self._team.muster()
+        first = min(sites)
+        self._aggregate(None, {first: sites[first]}, {first: self._team.instruct(Initialise)})
+
+    def _train(self, parent: RoundRow) -> None:
+        sites = self._team.muster()
+        total = sum(ready.samples for ready in sites.values())
+        instructions = {
+            site: self._team.instruct(
+                Train, parent=_named(parent), samples=ready.samples, total=total, invited=len(sites)
+            )
+            for site, ready in sites.items()
+        }
+        if not self._aggregate(parent, sites, instructions):
+            self._fall_back_if_rejected(parent, sites)
+
+    def _aggregate(
+        self,
+        parent: RoundRow | None,
+        sites: Mapping[str, Ready],
+        instructions: Mapping[str, Instruction],
+    ) -> bool:
+        """Ask for uploads, and if there are enough, add them and commit the sum."""
+        started_at, spool = time.time(), self._parts.spool
+        number = parent.number + 1 if parent else 0
+        tickets = {site: instruction.ticket for site, instruction in instructions.items()}
+        total = sum(ready.samples for ready in sites.values())
+
+        def usable(answered: Collection[str]) -> list[str]:
+            whole = {site: sites[site] for site in answered if spool.path(tickets[site]).exists()}
+            return largest_group(whole, self._settings.quorum, total) if parent else list(whole)
+
+        with spool.expecting(tickets, parent.word_count if parent else None):
+            doing = f"training round {number}" if parent else "making the initial model"
+            answered = self._team.ask(doing, instructions, Uploaded, enough=usable)
+            for site in answered:
+                if not spool.path(tickets[site]).exists():
+                    self._team.decline(site, UNINTELLIGIBLE)
+            if not (contributors := usable(answered)):
+                return False
+            updates = [spool.path(tickets[site]) for site in contributors]
+            header = self._aggregates.add(number, updates)
+            upload_bytes = max(update.stat().st_size for update in updates)
+
+        row = RoundRow(
+            job=self._job,
+            number=number,
+            identity=identity(header.receipts),
+            word_count=header.word_count,
+            sites=contributors,
+            left_out=self._team.left_out(contributors, sites) if parent else {},
+            upload_bytes=upload_bytes,
+            started_at=started_at,
+            closed_at=None if parent else time.time(),
+        )
+        self._history.commit(
+            row,
+            key_fingerprint=self._team.key_fingerprint,
+            synthetic=any(sites[site].synthetic for site in contributors),
+        )
+        self._team.begin_round()
+        self._parts.note(
+            "committed", job=self._job, round=number, sites=contributors, identity=row.identity
+        )
+        return True
+
+    def _close(self, last: RoundRow) -> None:
+        every, totals = self._settings.evaluate_every, None
+        if every and (last.number % every == 0 or last.number == self._settings.rounds):
+            totals = self._evaluate(last, "validation")
+            if totals is None:
+                return
+        self._history.close(last.number, totals)
+        self._parts.metrics.round_seconds.observe(time.time() - last.started_at)
+
+    def _test(self, last: RoundRow) -> bool:
+        if (totals := self._evaluate(last, "test")) is None:
+            return False
+        self._history.finish(last.number, totals)
+        return True
+
+    def _evaluate(
+        self, row: RoundRow, split: Literal["validation", "test"]
+    ) -> dict[str, Totals] | None:
+        sites = self._team.muster()
+        instructions = {
+            site: self._team.instruct(Evaluate, aggregate=_named(row), split=split)
+            for site in sites
+        }
+
+        def enough(answered: Collection[str]) -> bool:
+            return len(answered) >= self._settings.quorum
+
+        doing = f"evaluating round {row.number} on {split} data"
+        answers = self._team.ask(doing, instructions, Evaluated, enough)
+        if not enough(answers):
+            self._fall_back_if_rejected(row, sites)
+            return None
+        return {site: answer.totals for site, answer in answers.items() if answer.totals}
+
+    def _fall_back_if_rejected(self, row: RoundRow, asked: Collection[str]) -> None:
+        if not self._team.rejects_aggregate(asked):
+            return
+        repeats = self._history.fall_back(row.number)
+        self._parts.note("fell_back", job=self._job, rejected_round=row.number)
+        if repeats > MAX_REPEATS:
+            raise JobFailedError(
+                f"Sites rejected the aggregate of round {row.number}, {repeats} times in all. "
+                "Check the coordinator's disk, and the refusals in its audit log."
+            )
+        self._team.forget_refusals()
+
+
+def _named(row: RoundRow) -> Aggregate:
+    return Aggregate(round=row.number, identity=row.identity)

@@ -1,0 +1,1 @@
+"""The services of `proto/`, on the coordinator's one port."""

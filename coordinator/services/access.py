@@ -1,0 +1,62 @@
+"""Who is calling, and whether they may. Every RPC runs inside `Access.admit`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+import grpc
+from cryptography import x509
+from grpc import StatusCode
+
+from coordinator.parts import Parts
+from coordinator.refusals import RefusalError
+from coordinator.store.members import Caller, serial_of
+from fedmore.errors import FedmoreError
+from fedmore.files import is_disk_full
+from fedmore.identity import Role
+
+_MAX_REASON_LENGTH = 1000
+"""A status travels in a header, and gRPC drops long headers."""
+
+
+class Access:
+    def __init__(self, parts: Parts) -> None:
+        self._members = parts.home.members
+        self._log = parts.log
+
+    @contextmanager
+    def admit(
+        self, context: grpc.ServicerContext, *roles: Role, invitation: bool = False
+    ) -> Iterator[Caller]:
+        """Let in these roles, or with `invitation` only invitations to them, and answer errors."""
+        try:
+            (pem,) = context.auth_context()["x509_pem_cert"]
+            caller = self._members.identify(_serial_in(pem))
+            if caller.role not in roles or caller.is_invitation != invitation:
+                what = (
+                    "an invitation" if caller.is_invitation else f"the {caller.role} {caller.name}"
+                )
+                raise RefusalError(StatusCode.PERMISSION_DENIED, f"This call is not for {what}.")
+            yield caller
+        except grpc.RpcError:
+            context.abort(StatusCode.CANCELLED, "The caller went away.")
+        except RefusalError as error:
+            if error.code in {StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED}:
+                self._log.warning("denied", peer=context.peer(), detail=error.problem)
+            context.abort(error.code, str(error)[:_MAX_REASON_LENGTH])
+        except FedmoreError as error:
+            context.abort(StatusCode.INVALID_ARGUMENT, str(error)[:_MAX_REASON_LENGTH])
+        except Exception as error:
+            if is_disk_full(error):
+                context.abort(StatusCode.RESOURCE_EXHAUSTED, "The coordinator's disk is full.")
+            self._log.exception("call_failed")
+            context.abort(StatusCode.INTERNAL, "The coordinator met an error. See its log.")
+
+    def confirm(self, caller: Caller) -> None:
+        """Check again during a long call, so that revocation and expiry end it."""
+        self._members.identify(caller.serial)
+
+
+@lru_cache(maxsize=4096)
+def _serial_in(pem: bytes) -> str:
+    return serial_of(x509.load_pem_x509_certificate(pem))

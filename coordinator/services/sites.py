@@ -1,0 +1,102 @@
+"""What sites call: attendance, and sealed data in both directions."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TypeVar
+
+import grpc
+from grpc import StatusCode
+
+from coordinator.aggregates import Aggregates
+from coordinator.parts import Parts
+from coordinator.presence import Seat
+from coordinator.refusals import RefusalError
+from coordinator.services.access import Access
+from coordinator.store.history import History
+from coordinator.store.members import Caller
+from coordinator.store.schema import RoundRow
+from fedmore.identity import Role
+from fedmore.limits import CHUNK_BYTES
+from fedmore.messages import Aggregate
+from fedmore.rpc import federation_pb2 as pb
+from fedmore.rpc.federation_pb2_grpc import SitesServicer
+from fedmore.rpc.versions import require_compatible
+
+Item = TypeVar("Item")
+
+
+class SitesService(SitesServicer):
+    def __init__(self, parts: Parts, access: Access) -> None:
+        self._parts = parts
+        self._access = access
+
+    def Attend(
+        self, request_iterator: Iterator[pb.Greeting], context: grpc.ServicerContext
+    ) -> Iterator[pb.Notice]:
+        with self._access.admit(context, Role.SITE) as caller:
+            greeting = next(request_iterator, pb.Greeting())
+            require_compatible(greeting, "The site")
+            if not re.fullmatch("[0-9a-f]{16}", greeting.key_fingerprint):
+                raise RefusalError(StatusCode.INVALID_ARGUMENT, "That is no key's fingerprint.")
+            seat = Seat(greeting.instance, greeting.key_fingerprint, hang_up=context.cancel)
+            with self._parts.presence.seated(caller.name, seat):
+                self._parts.note("connected", site=caller.name, key=seat.key_fingerprint)
+                try:
+                    yield self._notice()
+                    for _ in self._while_allowed(caller, request_iterator):
+                        seat.last_beat = time.monotonic()
+                        yield self._notice()
+                finally:
+                    self._parts.log.info("disconnected", site=caller.name)
+
+    def Upload(
+        self, request_iterator: Iterator[pb.UploadPart], context: grpc.ServicerContext
+    ) -> pb.Empty:
+        with self._access.admit(context, Role.SITE) as caller:
+            first = next(request_iterator, pb.UploadPart())
+            chunks = (part.data for part in self._while_allowed(caller, request_iterator))
+            self._parts.spool.receive(caller.name, first.ticket, first.size, chunks)
+            self._parts.metrics.received_bytes.labels(caller.name).inc(first.size)
+            return pb.Empty()
+
+    def Download(
+        self, request: pb.AggregateName, context: grpc.ServicerContext
+    ) -> Iterator[pb.Chunk]:
+        """Only committed aggregates have names, so no site can ask for another's update."""
+        with self._access.admit(context, Role.SITE) as caller:
+            rows = [r for r in self._kept(request.job, caller) if r.identity == request.identity]
+            if not rows:
+                raise RefusalError(StatusCode.NOT_FOUND, "The job keeps no such aggregate.")
+            try:
+                file = (
+                    Aggregates(self._parts.home.folder, request.job).path(rows[0].number).open("rb")
+                )
+            except FileNotFoundError:
+                raise RefusalError(StatusCode.DATA_LOSS, "The aggregate's file is gone.") from None
+            with file:
+                for data in self._while_allowed(caller, iter(partial(file.read, CHUNK_BYTES), b"")):
+                    yield pb.Chunk(data=data)
+
+    def Latest(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Document:
+        with self._access.admit(context, Role.SITE) as caller:
+            if not (rows := self._kept(request.job, caller)):
+                raise RefusalError(StatusCode.NOT_FOUND, "The job has no model yet.")
+            aggregate = Aggregate(round=rows[-1].number, identity=rows[-1].identity)
+            return pb.Document(json=aggregate.model_dump_json())
+
+    def _kept(self, job: str, caller: Caller) -> list[RoundRow]:
+        allowed = self._parts.jobs.get(job).settings["sites"]
+        if allowed and caller.name not in allowed:
+            raise RefusalError(StatusCode.PERMISSION_DENIED, "This site is not in that job.")
+        return History(self._parts.home.database, job).kept()
+
+    def _notice(self) -> pb.Notice:
+        job, number = self._parts.jobs.next_round()
+        return pb.Notice(job=job, round=number)
+
+    def _while_allowed(self, caller: Caller, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            self._access.confirm(caller)
+            yield item

@@ -1,0 +1,240 @@
+"""The sites of the running job: who is ready, who declines, and asking them to work."""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from flwr.serverapp import Grid
+
+from coordinator.activity import Activity
+from coordinator.flower.courier import UNINTELLIGIBLE, Courier
+from coordinator.parts import Parts
+from coordinator.quorum import largest_group
+from coordinator.store.jobs import JobEndedError
+from fedmore.messages import Cause, Instruction, Prepare, Ready, Refusal, Reply
+from fedmore.settings import JobSettings
+from fedmore.status import State
+
+Answer = TypeVar("Answer", bound=Reply)
+
+_TICK_SECONDS = 0.1
+_FIRST_RETRY_SECONDS = 1.0
+_LONGEST_RETRY_SECONDS = 30.0
+
+
+class JobFailedError(Exception):
+    """The job cannot go on, whatever the sites do."""
+
+
+@dataclass(frozen=True)
+class _Declined:
+    refusal: Refusal
+    while_preparing: bool
+    pause: float
+    retry_at: float
+
+
+class Team:
+    def __init__(self, parts: Parts, courier: Courier, grid: Grid, activity: Activity) -> None:
+        job = parts.jobs.get(activity.job)
+        self.settings = JobSettings.model_validate(job.settings)
+        self.key_fingerprint = job.key_fingerprint or ""
+        self._key_is_settled = bool(job.key_fingerprint)
+        self._parts = parts
+        self._courier = courier
+        self._grid = grid
+        self._activity = activity
+        self._instances: dict[str, str] = {}
+        self._ready: dict[str, Ready] = {}
+        self._declined: dict[str, _Declined] = {}
+        self._ruled_out: set[str] = set()
+        """Sites that would only decline this round again."""
+
+    def muster(self) -> dict[str, Ready]:
+        """Wait until enough sites are connected and ready, and give those."""
+        while True:
+            self._check_interrupted()
+            members = self._members()
+            present = self._present(members)
+            self._fail_if_hopeless(members)
+            unprepared = [
+                site for site in present if site not in self._ready and self._is_due(site)
+            ]
+            if unprepared and len(present) >= self.settings.quorum:
+                self._prepare(unprepared, present)
+                continue
+            ready = {site: self._ready[site] for site in present if site in self._ready}
+            group = largest_group(ready, self.settings.quorum)
+            # Sites that are reconnecting, as after a restart, should not miss the round.
+            if group and all(map(self._parts.presence.is_gone, set(members) - set(present))):
+                return {site: ready[site] for site in group}
+            if not group:
+                self._activity.report(State.WAITING, self._shortfall(members, ready))
+            self._activity.interrupted.wait(_TICK_SECONDS)
+
+    def instruct(self, kind: type[Instruction], **fields: Any) -> Instruction:
+        return kind(
+            job=self._activity.job,
+            settings=self.settings.model_dump(mode="json"),
+            key_fingerprint=self.key_fingerprint,
+            ticket=secrets.token_hex(16),
+            **fields,
+        )
+
+    def ask(
+        self,
+        doing: str,
+        instructions: Mapping[str, Instruction],
+        expected: type[Answer],
+        enough: Callable[[Collection[str]], object],
+    ) -> dict[str, Answer]:
+        """Wait for every site that is still there, up to the deadline. Gives the good answers."""
+        answers: dict[str, Answer] = {}
+        outstanding = set(instructions)
+        deadline = time.monotonic() + self.settings.deadline_seconds
+        with self._courier.send(self._grid, instructions) as collect:
+            while awaited := sorted(s for s in outstanding if not self._parts.presence.is_gone(s)):
+                if self._activity.interrupted.is_set():
+                    break
+                overdue = time.monotonic() > deadline
+                if overdue and (enough(answers) or self._has_newcomer(instructions)):
+                    break
+                state = State.WAITING if overdue else State.RUNNING
+                late = ", past the deadline" if overdue else ""
+                self._activity.report(state, f"{doing}: waiting for {_list(awaited)}{late}")
+                for site, reply in collect(_TICK_SECONDS).items():
+                    outstanding.discard(site)
+                    if isinstance(reply, expected):
+                        answers[site] = reply
+                    else:
+                        self.decline(site, reply if isinstance(reply, Refusal) else UNINTELLIGIBLE)
+        self._check_interrupted()
+        self._activity.report(State.RUNNING, doing)
+        for site in answers.keys() & self._declined.keys():
+            if expected is not Ready or self._declined[site].while_preparing:
+                self._forgive(site)
+        return answers
+
+    def decline(self, site: str, refusal: Refusal) -> None:
+        """Leave a site out for a while, longer each time, and then prepare it again."""
+        earlier = self._declined.get(site)
+        pause = min(2 * earlier.pause, _LONGEST_RETRY_SECONDS) if earlier else _FIRST_RETRY_SECONDS
+        preparing = self._ready.pop(site, None) is None
+        self._declined[site] = _Declined(refusal, preparing, pause, time.monotonic() + pause)
+        if refusal.cause.is_final:
+            self._ruled_out.add(site)
+        self._publish_refusals()
+        self._parts.metrics.refusals.labels(site, refusal.cause).inc()
+        if not earlier or earlier.refusal != refusal:
+            self._parts.note("refused", job=self._activity.job, site=site, **refusal.model_dump())
+
+    def rejects_aggregate(self, sites: Collection[str]) -> bool:
+        causes = (self._activity.refusals.get(site) for site in sites)
+        return any(refusal and refusal.cause == Cause.AGGREGATE for refusal in causes)
+
+    def forget_refusals(self) -> None:
+        for site in list(self._declined):
+            self._forgive(site)
+
+    def begin_round(self) -> None:
+        """There is an aggregate now, which fixes the key and gives every site a fresh chance."""
+        self._key_is_settled = True
+        self._ruled_out.clear()
+
+    def left_out(self, contributors: Collection[str], invited: Collection[str]) -> dict[str, str]:
+        seats = self._parts.presence.seats()
+        reasons = {}
+        for site in set(self._members()) - set(contributors):
+            if refusal := self._activity.refusals.get(site):
+                reasons[site] = refusal.reason
+            elif site not in seats:
+                reasons[site] = "It was not connected."
+            elif site in self._ready and self._ready[site].min_sites > len(contributors):
+                reasons[site] = f"It requires {self._ready[site].min_sites} sites (min_sites)."
+            else:
+                reasons[site] = (
+                    "It missed the deadline." if site in invited else "It came too late."
+                )
+        return reasons
+
+    def _members(self) -> list[str]:
+        enrolled = self._parts.home.members.sites()
+        return [site for site in enrolled if site in (self.settings.sites or enrolled)]
+
+    def _present(self, members: list[str]) -> list[str]:
+        """Those connected. What was known of an agent is forgotten when it restarts."""
+        seats = {site: s for site, s in self._parts.presence.seats().items() if site in members}
+        for site, seat in seats.items():
+            if self._instances.get(site) != seat.instance:
+                self._instances[site] = seat.instance
+                self._ready.pop(site, None)
+                self._forgive(site)
+        if seats and not self._key_is_settled:
+            keys = Counter(sorted(seat.key_fingerprint for seat in seats.values()))
+            if (commonest := keys.most_common(1)[0][0]) != self.key_fingerprint:
+                self.key_fingerprint = commonest
+                self._ready.clear()
+        return sorted(seats)
+
+    def _has_newcomer(self, asked: Collection[str]) -> bool:
+        """Whether a site could now stand in for one that is overdue."""
+        present = self._present(self._members())
+        return any(s not in asked and s not in self._ready and self._is_due(s) for s in present)
+
+    def _is_due(self, site: str) -> bool:
+        if site in self._ruled_out:
+            return False
+        return site not in self._declined or time.monotonic() >= self._declined[site].retry_at
+
+    def _prepare(self, sites: list[str], present: list[str]) -> None:
+        already = sum(site in self._ready for site in present)
+        answers = self.ask(
+            "preparing data",
+            {site: self.instruct(Prepare) for site in sites},
+            Ready,
+            enough=lambda answered: already + len(answered) >= self.settings.quorum,
+        )
+        self._ready |= answers
+        for site in set(sites) - set(answers):
+            if self._is_due(site):
+                self.decline(
+                    site, Refusal(cause=Cause.STALE, reason="It did not get ready in time.")
+                )
+
+    def _fail_if_hopeless(self, members: list[str]) -> None:
+        if self._ruled_out and len(set(members) - self._ruled_out) < self.settings.quorum:
+            site = min(self._ruled_out)
+            raise JobFailedError(f"{site}: {self._declined[site].refusal.reason}")
+
+    def _shortfall(self, members: list[str], ready: Mapping[str, Ready]) -> str:
+        needed = self.settings.quorum
+        if len(ready) >= needed:
+            needed = min(r.min_sites for r in ready.values() if r.min_sites > len(ready))
+        seats = self._parts.presence.seats()
+        declining = [site for site in members if site in self._activity.refusals and site in seats]
+        absent = [site for site in members if site not in seats]
+        clauses = [f"needs {needed} sites and has {len(members) - len(absent) - len(declining)}"]
+        clauses += [f"not connected: {_list(absent)}"] if absent else []
+        clauses += [f"declining: {_list(declining)}"] if declining else []
+        clauses += ["invite more sites"] if len(members) < needed else []
+        return "; ".join(clauses)
+
+    def _forgive(self, site: str) -> None:
+        self._declined.pop(site, None)
+        self._ruled_out.discard(site)
+        self._publish_refusals()
+
+    def _publish_refusals(self) -> None:
+        # Replaced whole, since other threads read it.
+        self._activity.refusals = {site: d.refusal for site, d in self._declined.items()}
+
+    def _check_interrupted(self) -> None:
+        if self._activity.interrupted.is_set():
+            raise JobEndedError
+
+
+def _list(sites: list[str]) -> str:
+    return ", ".join(sites[:8]) + (f" and {len(sites) - 8} more" if len(sites) > 8 else "")
