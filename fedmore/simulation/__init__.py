@@ -1,0 +1,1 @@
+"""The deployed system, started on one machine."""

@@ -1,0 +1,90 @@
+"""A coordinator, an operator and sites on loopback, set up as people would set them up."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from coordinator.home import CoordinatorHome
+from fedmore.address import Address, is_listening
+from fedmore.child import Child
+from fedmore.errors import FedmoreError
+from fedmore.identity import Role
+from fedmore.more.key import SharedKey
+from fedmore.operator import Operator, init_operator
+from site_agent.home import SiteHome
+from site_agent.settings import DataSource
+
+_START_SECONDS = 120
+_INVITATION_LIFE = timedelta(hours=1)
+_FEWEST_PROCESSES = 3
+
+
+class LocalFederation:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.sites: dict[str, SiteHome] = {}
+        self.children: dict[str, Child] = {}
+
+    @contextmanager
+    def running(
+        self, address: Address, task: str, shares: Mapping[str, DataSource]
+    ) -> Iterator[Operator]:
+        options = {"address": str(address), "monitor": "off"}
+        home = CoordinatorHome.create(self.folder / "coordinator", options)
+        try:
+            self._start("coordinator", "coordinator", [home.folder])
+            self._wait_for(address)
+            self._start_sites(home, task, shares)
+            invitation = home.invite("operator", Role.OPERATOR, _INVITATION_LIFE)
+            init_operator(self.folder / "operator", invitation)
+            with Operator.open(self.folder / "operator") as operator:
+                yield operator
+        finally:
+            with ThreadPoolExecutor() as pool:
+                pool.map(Child.stop, self.children.values())
+            home.database.close()
+
+    def require_running(self) -> None:
+        for name, child in self.children.items():
+            if not child.is_running:
+                raise FedmoreError(f"The process of {name} has stopped. {child.last_words()}")
+
+    def _start_sites(
+        self, home: CoordinatorHome, task: str, shares: Mapping[str, DataSource]
+    ) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        processes = min(len(shares), max(cores or 1, _FEWEST_PROCESSES))
+        options = {
+            "monitor": "off",
+            "threads": max((cores or 1) // processes, 1),
+            "min_sites": min(len(shares), 3),
+            # All the data is the user's own, and a figure should cover all of it.
+            "min_samples": 1,
+        }
+        key = SharedKey.generate()
+        for name, source in shares.items():
+            invitation = home.invite(name, Role.SITE, _INVITATION_LIFE)
+            self.sites[name] = SiteHome.create(self.folder / name, invitation, key, options)
+            self.sites[name].add_data(task, source)
+        for index in range(processes):
+            names = list(shares)[index::processes]
+            self._start(names[0], "agents", [self.sites[name].folder for name in names])
+
+    def _start(self, name: str, function: str, folders: list[Path]) -> None:
+        self.children[name] = Child(
+            f"fedmore.simulation.processes:{function}",
+            *map(str, folders),
+            output=folders[0] / "console.log",
+        )
+
+    def _wait_for(self, address: Address) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not is_listening(address):
+            self.require_running()
+            if time.monotonic() > deadline:
+                raise FedmoreError("The coordinator did not start in time.", "See its log.")
+            time.sleep(0.05)

@@ -1,0 +1,75 @@
+"""What a simulation will run, checked before any process starts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from fedmore.errors import FedmoreError
+from fedmore.limits import MAX_SITES
+from site_agent.settings import DataSource
+from tasks.base import Task
+from tasks.catalogue import Skipped
+from tasks.registry import load_task
+
+DEFAULT_SITES = 3
+SYNTHETIC_DATA = Path("../synthetic-data")
+"""From each site's folder."""
+
+_FEWEST_SYNTHETIC_SAMPLES_A_SITE = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Task[Any]
+    shares: dict[str, DataSource]
+    """Each site's data."""
+    skipped: list[Skipped]
+    synthetic: bool
+    samples_to_synthesise: int = 0
+
+    @classmethod
+    def make(cls, values: Mapping[str, Any], data: Sequence[Path], sites: int | None) -> Self:
+        names = _site_names(len(data), sites)
+        task = load_task({"quorum": len(names), **values})
+        if strangers := sorted(set(task.settings.sites) - set(names)):
+            raise FedmoreError(
+                f"sites: there is no site called {strangers[0]}.",
+                f"They are {names[0]} to {names[-1]}.",
+            )
+        if task.settings.quorum > len(names):
+            raise FedmoreError(f"quorum: there are only {len(names)} sites.", "Lower it.")
+
+        if len(data) > 1:
+            sources = [DataSource(path=path.absolute()) for path in data]
+        else:
+            path = data[0].absolute() if data else SYNTHETIC_DATA
+            sources = [DataSource(path=path, part=(i + 1, len(names))) for i in range(len(names))]
+        shares = dict(zip(names, sources, strict=True))
+        if not data:
+            samples = max(task.synthetic_samples, _FEWEST_SYNTHETIC_SAMPLES_A_SITE * len(names))
+            return cls(task, shares, [], synthetic=True, samples_to_synthesise=samples)
+
+        catalogues = {path.absolute(): task.scan(path) for path in data}
+        for name, source in shares.items():
+            if not catalogues[source.path].part(*source.part).count("train"):
+                raise FedmoreError(
+                    f"{source.path} leaves {name} with no training samples.",
+                    "Give more data, or use fewer sites. A patient's files all go to one site.",
+                )
+        skipped = [entry for catalogue in catalogues.values() for entry in catalogue.skipped]
+        return cls(task, shares, skipped, any(c.synthetic for c in catalogues.values()))
+
+
+def _site_names(folders: int, sites: int | None) -> list[str]:
+    if folders > 1 and sites not in {None, folders}:
+        raise FedmoreError(
+            f"{folders} --data folders make {folders} sites, and --sites asks for {sites}.",
+            "Leave out --sites, or give one folder to be split.",
+        )
+    count = folders if folders > 1 else DEFAULT_SITES if sites is None else sites
+    if not 2 <= count <= MAX_SITES:
+        raise FedmoreError(
+            f"A federation has 2 to {MAX_SITES} sites, not {count}.", "Try --sites 3."
+        )
+    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
