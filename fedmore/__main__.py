@@ -1,0 +1,3 @@
+from fedmore.cli.main import main
+
+main()

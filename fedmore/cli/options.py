@@ -1,0 +1,86 @@
+"""Arguments and options that several commands take."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedmore.errors import FedmoreError
+
+PASSPHRASE_VARIABLE = "FEDMORE_PASSPHRASE"
+
+
+def group(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+def _folder_option(role: str) -> Any:
+    return typer.Option(
+        "--dir",
+        envvar=f"FEDMORE_{role.upper()}_DIR",
+        callback=Path.expanduser,
+        metavar="FOLDER",
+        help=f"The {role}'s folder.",
+    )
+
+
+COORDINATOR_FOLDER = Path("~/.fedmore/coordinator")
+OPERATOR_FOLDER = Path("~/.fedmore/operator")
+SITE_FOLDER = Path("~/.fedmore/site")
+
+CoordinatorFolder = Annotated[Path, _folder_option("coordinator")]
+OperatorFolder = Annotated[Path, _folder_option("operator")]
+SiteFolder = Annotated[Path, _folder_option("site")]
+
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A job setting, such as seed=1. Repeatable."),
+]
+InvitationFile = Annotated[Path, typer.Argument(help="The file from 'coordinator invite'.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Monitor = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Where to serve metrics and health, or off.")
+]
+Proxy = Annotated[str, typer.Option(metavar="URL", help="An HTTP CONNECT proxy: http://HOST:PORT.")]
+Rounds = Annotated[int | None, typer.Option(help="Rounds of training. Left out, the task's own.")]
+TaskName = Annotated[str, typer.Argument(help="What is learned, such as angiography.")]
+
+
+def job_values(task: str, rounds: int | None, assignments: list[str] | None) -> dict[str, Any]:
+    values: dict[str, Any] = {"task": task} | given(rounds=rounds)
+    for assignment in assignments or []:
+        name, equals, value = (part.strip() for part in assignment.partition("="))
+        if not (name and equals):
+            raise FedmoreError(f"--set {assignment} has no value or no key.", "Write KEY=VALUE.")
+        name = name.lower().replace("-", "_")
+        if str(values.setdefault(name, value)) != value:
+            raise FedmoreError(
+                f"{name} is given twice, as {values[name]} and {value}.", "Keep one."
+            )
+    return values
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def ask_passphrase() -> str:
+    """Never an option, since other users of a machine can read command lines."""
+    if passphrase := os.environ.get(PASSPHRASE_VARIABLE):
+        return passphrase
+    if sys.stdin.isatty():
+        return str(typer.prompt("The key file's passphrase", hide_input=True, err=True))
+    if passphrase := sys.stdin.readline().strip():
+        return passphrase
+    raise FedmoreError(
+        "The key file needs its passphrase.",
+        f"Type it in a terminal, give it on standard input, or set {PASSPHRASE_VARIABLE}.",
+    )

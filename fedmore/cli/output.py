@@ -1,0 +1,47 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tasks.catalogue import Skipped
+
+_SKIPPED_SHOWN = 10
+
+
+def say(text: str = "") -> None:
+    print(_printable(text), flush=True)
+
+
+def note(text: str) -> None:
+    print(_printable(text), file=sys.stderr, flush=True)
+
+
+def say_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, default=str), flush=True)
+
+
+def say_table(rows: Iterable[Sequence[object]]) -> None:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def note_skipped(skipped: Sequence["Skipped"]) -> None:
+    for entry in skipped[:_SKIPPED_SHOWN]:
+        note(f"Skipped {entry.path}: {entry.reason}.")
+    if len(skipped) > _SKIPPED_SHOWN:
+        note(f"Skipped {len(skipped) - _SKIPPED_SHOWN:,} more files.")
+
+
+def describe_metrics(metrics: Mapping[str, Any], names: Iterable[str] | None = None) -> str:
+    shown = [(name, metrics[name]) for name in names or metrics if name in metrics]
+    return ", ".join(f"{n} {v:.4f}" if isinstance(v, float) else f"{n} {v}" for n, v in shown)
+
+
+def _printable(text: str) -> str:
+    """A file's name, or a site's words, must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedmore.cli.options import Json
+from fedmore.cli.output import note, note_skipped, say_json, say_table
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(help="From 'simulate' or 'site export'.")],
+    paths: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")],
+    as_json: Json = False,
+) -> None:
+    """Apply an exported model to new data."""
+    from site_agent.model_file import ModelFile
+    from site_agent.predict import predict as apply_model
+    from tasks.catalogue import Skipped
+
+    model_file = ModelFile.read(model)
+    results = apply_model(model_file, paths)
+    rows = [row for row in results if not isinstance(row, Skipped)]
+    note_skipped([row for row in results if isinstance(row, Skipped)])
+    if model_file.provenance.synthetic:
+        note("This model was trained on synthetic data.")
+    if as_json:
+        say_json(rows)
+    else:
+        cells = [[f"{v:.4f}" if isinstance(v, float) else v for v in row.values()] for row in rows]
+        say_table([list(rows[0]), *cells])

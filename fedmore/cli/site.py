@@ -1,0 +1,178 @@
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedmore.cli.options import (
+    SITE_FOLDER,
+    InvitationFile,
+    Json,
+    Monitor,
+    Proxy,
+    SiteFolder,
+    TaskName,
+    ask_passphrase,
+    given,
+    group,
+)
+from fedmore.cli.output import note, note_skipped, say, say_json, say_table
+from fedmore.errors import FedmoreError
+
+if TYPE_CHECKING:
+    from fedmore.more.key import SharedKey
+    from site_agent.home import SiteHome
+
+app = group("Set up and run a hospital's site agent.")
+
+_KEY_HELP = "The shared key's file, from 'key new'."
+
+
+@app.command()
+def init(
+    invitation: InvitationFile,
+    key: Annotated[Path, typer.Option(help=_KEY_HELP)],
+    proxy: Proxy = "",
+    monitor: Monitor = None,
+    folder: SiteFolder = SITE_FOLDER,
+) -> None:
+    """Make the site's folder and private key, and join the federation."""
+    from fedmore.identity import Invitation
+    from site_agent.home import SiteHome
+
+    offer = Invitation.read(invitation)
+    home = SiteHome.create(folder, offer, _unlock(key), given(proxy=proxy, monitor=monitor))
+    say(f"Joined {offer.coordinator} as the site {offer.name}. Settings: {home.settings_file}")
+    say("Next: 'fedmore site add TASK PATH', then 'fedmore site run'.")
+
+
+@app.command()
+def add(
+    task: TaskName,
+    path: Annotated[Path, typer.Argument(help="The data's folder. It is only ever read.")],
+    folder: SiteFolder = SITE_FOLDER,
+) -> None:
+    """Offer data for a task. The site takes part in no other task."""
+    from site_agent.settings import DataSource
+    from tasks.catalogue import SPLITS
+    from tasks.registry import load_task
+
+    home = _home(folder)
+    catalogue = load_task({"task": task}).scan(path)
+    home.add_data(task, DataSource(path=path.absolute()))
+    note_skipped(catalogue.skipped)
+    counts = ", ".join(f"{catalogue.count(split):,} {split}" for split in SPLITS)
+    say(f"Added {'synthetic ' if catalogue.synthetic else ''}data for {task}: {counts}.")
+
+
+@app.command()
+def check(as_json: Json = False, folder: SiteFolder = SITE_FOLDER) -> None:
+    """Test everything that the agent needs, and give the remedy for each failure."""
+    from site_agent.check import Outcome, check_site
+    from site_agent.home import SiteHome
+
+    findings = []
+    for finding in check_site(SiteHome(folder)):
+        findings.append(finding)
+        if not as_json:
+            lines = f"{finding.detail}\n{finding.remedy}".strip().replace("\n", "\n" + " " * 22)
+            say(f"{finding.outcome:<8} {finding.name:<12} {lines}")
+    if as_json:
+        say_json([vars(finding) for finding in findings])
+    if failed := [finding.name for finding in findings if finding.outcome == Outcome.FAILED]:
+        raise FedmoreError(f"These checks failed: {', '.join(failed)}.")
+
+
+@app.command()
+def run(folder: SiteFolder = SITE_FOLDER) -> None:
+    """Run the agent until it is stopped. It connects out, and listens for nobody."""
+    # The agent is safe to end at any instant, and gRPC's waits would hold up an exception.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    home = _home(folder)
+    from site_agent.agent import run_agent
+
+    run_agent(home)
+
+
+@app.command()
+def jobs(as_json: Json = False, folder: SiteFolder = SITE_FOLDER) -> None:
+    """List the jobs that this site has been asked to take part in, with their settings."""
+    home = _home(folder)
+    rows = [
+        {
+            "job": job,
+            "round": entry.highest.round if entry.highest else 0,
+            "approved": home.ledger.is_approved(job),
+            "settings": entry.settings,
+        }
+        for job, entry in home.ledger.entries().items()
+    ]
+    if as_json:
+        return say_json(rows)
+    needs_approval = home.read_settings().require_approval
+    for job, entry in home.ledger.entries().items():
+        waiting = needs_approval and not home.ledger.is_approved(job)
+        reached = entry.highest.round if entry.highest else 0
+        say(f"{job}: {'not approved' if waiting else f'round {reached}'}")
+        say_table((f"  {name}", value) for name, value in entry.settings.items())
+    return None if rows else say("This site has not been asked to take part in any job.")
+
+
+@app.command()
+def approve(
+    job: Annotated[str, typer.Argument(help="Its name, from 'site jobs'.")],
+    folder: SiteFolder = SITE_FOLDER,
+) -> None:
+    """Let a job run here, with exactly the settings that 'site jobs' shows."""
+    _home(folder).ledger.approve(job)
+    say(f"Approved {job}. The site joins it within half a minute.")
+
+
+@app.command()
+def export(
+    job: Annotated[str | None, typer.Argument(help="Left out, the site's latest.")] = None,
+    out: Annotated[Path, typer.Option(help="A new file.")] = Path("model.safetensors"),
+    folder: SiteFolder = SITE_FOLDER,
+) -> None:
+    """Write a job's model, decrypted, for 'fedmore predict' or your own code."""
+    home = _home(folder)
+    from site_agent.export import export_model
+
+    model = export_model(home, job, out).provenance
+    done, planned = model.aggregate.round, model.settings["rounds"]
+    say(f"Wrote round {done} of {planned} of {model.job} to {out}.")
+    say(f"Aggregate {model.aggregate.identity}: the same at every site that has this model.")
+    if model.synthetic:
+        note("This model was trained on synthetic data.")
+
+
+@app.command()
+def rekey(
+    key: Annotated[Path, typer.Argument(help=_KEY_HELP)], folder: SiteFolder = SITE_FOLDER
+) -> None:
+    """Change to another shared key, as after a site leaves. Stop the agent first."""
+    home, shared_key = _home(folder), _unlock(key)
+    home.change_key(shared_key)
+    say(f"This site now holds the shared key {shared_key.fingerprint}.")
+
+
+@app.command()
+def rejoin(invitation: InvitationFile, folder: SiteFolder = SITE_FOLDER) -> None:
+    """Replace a certificate that has expired or was revoked. Stop the agent first."""
+    from fedmore.identity import Invitation
+
+    offer = Invitation.read(invitation)
+    _home(folder).rejoin(offer)
+    say(f"Joined {offer.coordinator} again, as the site {offer.name}.")
+
+
+def _home(folder: Path) -> "SiteHome":
+    from site_agent.home import SiteHome
+
+    return SiteHome.open(folder)
+
+
+def _unlock(path: Path) -> "SharedKey":
+    from site_agent.keyfile import KeyFile
+
+    return KeyFile.read(path).unlock(ask_passphrase())
