@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
-from flwr.proto.fleet_pb2_grpc import add_FleetServicer_to_server
 
 from coordinator import reports
 from coordinator.flower.gate import Gate
@@ -67,8 +66,7 @@ def serve(folder: Path) -> None:
         scheduler = Scheduler(parts, gate)
 
         threads = ThreadPoolExecutor(_CALLS_PER_SITE * MAX_SITES)
-        server = grpc.server(threads, options=options.SERVER)
-        add_FleetServicer_to_server(gate, server)
+        server = grpc.server(threads, [gate.handler()], options=options.SERVER)
         services.add_MembershipServicer_to_server(MembershipService(parts, access), server)
         services.add_SitesServicer_to_server(SitesService(parts, access), server)
         services.add_JobsServicer_to_server(JobsService(parts, access), server)

@@ -33,6 +33,7 @@ class Child:
                 # Ctrl-C goes to the parent alone, which stops its children in order.
                 start_new_session=True,
             )
+        self.pid = self._process.pid
 
     @property
     def is_running(self) -> bool:

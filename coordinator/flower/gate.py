@@ -7,12 +7,12 @@ cross the gate whole, so the calls for objects, nodes, runs and bundles are not 
 import threading
 from dataclasses import dataclass, field
 from queue import SimpleQueue
+from typing import Any
 
 import grpc
 from flwr.app import Message
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2, message_pb2
-from flwr.proto.fleet_pb2_grpc import FleetServicer
 
 from coordinator.flower.node import Node
 from coordinator.flower.superlink import LINK_ERRORS
@@ -57,12 +57,27 @@ class Exchange:
         return RefusalError(grpc.StatusCode.UNAVAILABLE, "The SuperLink is restarting.")
 
 
-class Gate(FleetServicer):
+class Gate:
     def __init__(self, access: Access) -> None:
         self._access = access
         self._changed = threading.Condition()
         self._exchanges: dict[str, Exchange] = {}
         self._closed = False
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        calls: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "PullMessages": grpc.unary_unary_rpc_method_handler(
+                self._pull,
+                fleet_pb2.PullMessagesRequest.FromString,
+                fleet_pb2.PullMessagesResponse.SerializeToString,
+            ),
+            "PushMessages": grpc.unary_unary_rpc_method_handler(
+                self._push,
+                fleet_pb2.PushMessagesRequest.FromString,
+                fleet_pb2.PushMessagesResponse.SerializeToString,
+            ),
+        }
+        return grpc.method_handlers_generic_handler("flwr.proto.Fleet", calls)
 
     def offer(self, exchanges: list[Exchange]) -> None:
         """Replace what is wanted from the sites."""
@@ -74,7 +89,7 @@ class Gate(FleetServicer):
         self._closed = True
         self.offer([])
 
-    def PullMessages(
+    def _pull(
         self, request: fleet_pb2.PullMessagesRequest, context: grpc.ServicerContext
     ) -> fleet_pb2.PullMessagesResponse:
         with self._access.admit(context, Role.SITE) as caller:
@@ -92,7 +107,7 @@ class Gate(FleetServicer):
                 raise exchange.fail(error) from None
             return fleet_pb2.PullMessagesResponse(messages_list=[message])
 
-    def PushMessages(
+    def _push(
         self, request: fleet_pb2.PushMessagesRequest, context: grpc.ServicerContext
     ) -> fleet_pb2.PushMessagesResponse:
         with self._access.admit(context, Role.SITE) as caller:

@@ -64,7 +64,7 @@ def draw_angiogram(label: str, random: Generator) -> NDArray[np.uint8]:
     if random.random() < 0.3:
         inside = np.maximum(abs(_X - 0.5), abs(_Y - 0.5)) < random.uniform(0.44, 0.49)
         frame *= 0.08 + 0.92 * ndimage.gaussian_filter(inside.astype(float), 1.5)
-    return np.clip(frame, 0, 255).astype(np.uint8)
+    return np.asarray(np.clip(frame, 0, 255), np.uint8)
 
 
 def _chest(random: Generator) -> Array:

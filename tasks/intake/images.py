@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 from pydicom.uid import ImplicitVRLittleEndian
 
@@ -79,7 +79,7 @@ def _reading(path: Path) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):
             yield
     except Exception as error:
-        if isinstance(error, Image.UnidentifiedImageError):
+        if isinstance(error, UnidentifiedImageError):
             cause = "it is not a PNG, JPEG, TIFF or DICOM image"
         else:
             cause = getattr(error, "strerror", None) or " ".join(str(error).split())

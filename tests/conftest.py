@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from fedmore.more.key import SharedKey
+from tasks.registry import load_task
+from tasks.synthetic import write_synthetic_data
+
+pytest.register_assert_rewrite("tests.support")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def key():
+    return SharedKey(bytes(range(32)))
+
+
+@pytest.fixture(scope="session")
+def angiograms(tmp_path_factory):
+    """Synthetic, and just enough for three sites to train on under the default policy."""
+    folder = tmp_path_factory.mktemp("private-angiograms")
+    write_synthetic_data(load_task({"task": "angiography"}), folder, samples=60, seed=0)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("Real data is not part of the repository. It is looked for in ../shared/data.")
+    return SHARED_DATA

@@ -1,0 +1,163 @@
+"""A coordinator and sites as the separate processes that `serve` and `run` start."""
+
+import json
+import os
+import signal
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+import psutil
+import tomli_w
+
+from coordinator.home import CoordinatorHome
+from coordinator.store.history import History
+from fedmore.address import Address, free_loopback_address, is_listening
+from fedmore.child import Child
+from fedmore.identity import Role
+from fedmore.logs import read_log
+from fedmore.more.key import SharedKey
+from fedmore.operator import Operator, init_operator
+from fedmore.rpc.connection import UnreachableError
+from fedmore.status import State
+from fedmore.validation import read_toml
+from site_agent.export import export_model
+from site_agent.home import SiteHome
+from site_agent.settings import DataSource
+from tasks.registry import resolve_settings
+from tests.support.commands import eventually
+
+SITES = ("north", "south", "west")
+REPOSITORY = Path(__file__).parents[2]
+
+
+class Deployment:
+    def __init__(self, folder, **settings):
+        self.folder = folder
+        self.key = SharedKey.generate()
+        options = {"address": str(free_loopback_address()), "monitor": "off", **settings}
+        self.home = CoordinatorHome.create(folder / "coordinator", options)
+        self.sites = {}
+        self.children = {}
+        self.operator = None
+
+    def __enter__(self):
+        self.start("coordinator")
+        eventually(lambda: is_listening(self.home.settings.bound), "the coordinator")
+        init_operator(self.folder / "operator", self.invite("olive", Role.OPERATOR))
+        self.operator = Operator.open(self.folder / "operator")
+        return self
+
+    def __exit__(self, *_):
+        for name in list(self.children):
+            self.kill(name)
+        self.home.database.close()
+
+    @property
+    def address(self):
+        return Address.parse(self.home.settings.address)
+
+    def invite(self, name, role=Role.SITE, life=timedelta(hours=1)):
+        return self.home.invite(name, role, life)
+
+    def enrol(self, name, key=None, **settings):
+        options = {"monitor": "off", "threads": 1, "device": "cpu", **settings}
+        home = SiteHome.create(self.folder / name, self.invite(name), key or self.key, options)
+        self.sites[name] = home
+        return home
+
+    def add_sites(self, data, task="angiography", **settings):
+        for index, name in enumerate(SITES, 1):
+            source = DataSource(path=data, part=(index, len(SITES)))
+            self.enrol(name, **settings).add_data(task, source)
+
+    def start(self, *names):
+        for name in names:
+            function, command = (
+                ("fedmore.cli.main:main", ["coordinator", "serve"])
+                if name == "coordinator"
+                else ("tests.support.faulty_agent:main", ["site", "run"])
+            )
+            self.children[name] = Child(
+                function,
+                *command,
+                f"--dir={self.folder / name}",
+                output=self.folder / f"{name}.out",
+                environment={"PYTHONPATH": str(REPOSITORY)},
+            )
+
+    def start_sites(self):
+        self.start(*self.sites)
+        self.wait_until_connected(*self.sites)
+
+    def kill(self, *names):
+        for name in names:
+            child = self.children.pop(name)
+            if child.is_running:
+                os.kill(child.pid, signal.SIGKILL)
+            child.stop()
+
+    def restart(self, *names):
+        self.kill(*names)
+        self.start(*names)
+
+    def superlink(self):
+        coordinator = psutil.Process(self.children["coordinator"].pid)
+        return eventually(lambda: next(iter(coordinator.children()), None), "a SuperLink")
+
+    def configure(self, name, **changes):
+        path = self.sites[name].settings_file
+        edited = path.with_suffix(".edited")
+        edited.write_text(tomli_w.dumps(read_toml(path) | changes))
+        edited.replace(path)
+
+    def set_fault(self, name, fault):
+        (self.folder / name / "fault").write_text(fault)
+
+    def submit(self, task="angiography", **settings):
+        return self.operator.submit(resolve_settings({"task": task, "rounds": 2, **settings}))
+
+    def wait_until_connected(self, *names):
+        def connected():
+            with suppress(UnreachableError):
+                return all(map(self.operator.overview().sites.get, names))
+
+        eventually(connected, f"{names} to connect")
+
+    def wait_for(self, job, condition, seconds=120):
+        """The job's status, once it meets the condition."""
+        seen = [None]
+
+        def check():
+            with suppress(UnreachableError):
+                seen[0] = self.operator.report(job).status
+                assert condition(seen[0]) or not seen[0].state.has_ended, seen[0]
+                return condition(seen[0]) and seen[0]
+
+        try:
+            return eventually(check, "the job", seconds)
+        except AssertionError as error:
+            raise AssertionError(f"{error} Last seen: {seen[0]}") from None
+
+    def finish(self, job, seconds=120):
+        self.wait_for(job, lambda status: status.state == State.FINISHED, seconds)
+        return list(self.operator.follow(job))[-1]
+
+    def history(self, job):
+        return History(self.home.database, job)
+
+    def weights(self, job, site="north"):
+        target = self.folder / f"{job}-{site}.safetensors"
+        return export_model(self.sites[site], job, target).weights
+
+    def audit(self, name, event, **fields):
+        lines = (self.folder / name / "audit.jsonl").read_text().splitlines()
+        return _matching(map(json.loads, lines), event, fields)
+
+    def log(self, name, event, **fields):
+        path = self.folder / name / ("coordinator.log" if name == "coordinator" else "site.log")
+        return _matching(read_log(path), event, fields)
+
+
+def _matching(entries, event, fields):
+    return [e for e in entries if e["event"] == event and fields.items() <= e.items()]

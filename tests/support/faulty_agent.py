@@ -1,0 +1,37 @@
+"""The real command, with training that goes wrong as a file called `fault` in its folder says."""
+
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from fedmore.cli.main import main as run_command
+from tasks.base import Task
+
+PRIVATE_TEXT = "patient 4711 in /secret/ward"
+
+
+def main():
+    folder = Path(sys.argv[-1].removeprefix("--dir="))
+    train_step = Task.train_step
+
+    def fault():
+        return (folder / "fault").read_text() if (folder / "fault").exists() else ""
+
+    def faulty_step(task, model, optimisers, batch):
+        loss = train_step(task, model, optimisers, batch)
+        while fault() == "slow":
+            (folder / "busy").touch()
+            time.sleep(0.05)
+        (folder / "busy").unlink(missing_ok=True)
+        if fault() in {"nan", "1000"}:
+            list(model.parameters())[-1].data.fill_(float(fault()))
+        elif fault() == "memory":
+            torch.empty(2**60, dtype=torch.uint8)
+        elif fault() == "crash":
+            raise KeyError(PRIVATE_TEXT)
+        return loss
+
+    Task.train_step = faulty_step
+    run_command()

@@ -1,0 +1,60 @@
+"""A TCP relay on loopback that fails as networks do."""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from fedmore.address import Address
+
+
+class Relay:
+    def __init__(self, target, idle_limit=None, host="127.0.0.1"):
+        self.connections = 0
+        self.cuts = 0
+        self.cut_after = None
+        """Bytes from the client after which the link is cut, once."""
+        self.silent = False
+        """While set, nothing passes and neither end is told."""
+        self._target = target
+        self._idle_limit = idle_limit
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._listener = socket.create_server((host, 0), family=family)
+        self.address = Address(*self._listener.getsockname()[:2])
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        self.silent = False
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                try:
+                    server = socket.create_connection(self._target)
+                except OSError:
+                    client.close()
+                    continue
+                self.connections += 1
+                for ends in ((client, server, True), (server, client, False)):
+                    ends[0].settimeout(self._idle_limit)
+                    threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
+
+    def _pass_on(self, source, target, from_client):
+        with suppress(OSError):
+            while data := source.recv(2**16):
+                while self.silent:
+                    time.sleep(0.05)
+                if from_client and self.cut_after is not None:
+                    self.cut_after -= len(data)
+                    if self.cut_after < 0:
+                        self.cut_after = None
+                        self.cuts += 1
+                        break
+                target.sendall(data)
+        for end in (source, target):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        source.close()
