@@ -8,7 +8,7 @@ PROTOC = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Ipro
 export FLWR_TELEMETRY_ENABLED := 0
 export FLWR_DISABLE_UPDATE_CHECK := 1
 
-.PHONY: install demo test lint proto proto-check bench
+.PHONY: install demo test test-install test-long lint proto proto-check bench
 
 install: $(INSTALLED)
 
@@ -22,6 +22,12 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+test-install: install
+	$(BIN)/pytest -m install
+
+test-long: install
+	$(BIN)/pytest -m long
 
 lint: install proto-check
 	$(BIN)/ruff check .
@@ -41,3 +47,4 @@ proto-check: install
 bench: install
 	$(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.rounds
+	$(BIN)/python -m benchmarks.scale

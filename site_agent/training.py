@@ -31,8 +31,11 @@ class EncryptedModel:
     def train(self, batches: Iterable[Tensors], progress: float) -> Tensors:
         self.engine.begin_training(progress)
         for batch in batches:
-            self.engine.train_step(self._encrypt(batch))
+            self.step(batch)
         return self._cipher.pick(self.engine.weights()).unwrap()
+
+    def step(self, batch: Tensors) -> None:
+        self.engine.train_step(self._encrypt(batch))
 
     def infer(self, inputs: Tensors) -> Tensors:
         outputs = self._cipher.pick(self.engine.infer(self._encrypt(inputs))).unwrap()

@@ -21,11 +21,13 @@ from site_agent.settings import DataSource
 _START_SECONDS = 120
 _INVITATION_LIFE = timedelta(hours=1)
 _FEWEST_PROCESSES = 3
+_PROCESSES = "fedmore.simulation.processes"
 
 
 class LocalFederation:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, agents: str = f"{_PROCESSES}:agents") -> None:
         self.folder = folder
+        self._agents = agents
         self.sites: dict[str, SiteHome] = {}
         self.children: dict[str, Child] = {}
 
@@ -36,7 +38,7 @@ class LocalFederation:
         options = {"address": str(address), "monitor": "off"}
         home = CoordinatorHome.create(self.folder / "coordinator", options)
         try:
-            self._start("coordinator", "coordinator", [home.folder])
+            self._start("coordinator", f"{_PROCESSES}:coordinator", [home.folder])
             self._wait_for(address)
             self._start_sites(home, task, shares)
             invitation = home.invite("operator", Role.OPERATOR, _INVITATION_LIFE)
@@ -72,11 +74,11 @@ class LocalFederation:
             self.sites[name].add_data(task, source)
         for index in range(processes):
             names = list(shares)[index::processes]
-            self._start(names[0], "agents", [self.sites[name].folder for name in names])
+            self._start(names[0], self._agents, [self.sites[name].folder for name in names])
 
     def _start(self, name: str, function: str, folders: list[Path]) -> None:
         self.children[name] = Child(
-            f"fedmore.simulation.processes:{function}",
+            function,
             *map(str, folders),
             output=folders[0] / "console.log",
         )

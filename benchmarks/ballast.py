@@ -1,0 +1,31 @@
+"""A task that learns nothing, with a model of any size, for measuring all but the training."""
+
+from pydantic import PositiveInt
+from torch import nn
+
+from fedmore.simulation import processes
+from tasks.angiography.settings import AngiographySettings
+from tasks.angiography.task import Angiography
+from tasks.registry import TASKS, Entry
+
+
+class BallastSettings(AngiographySettings):
+    parameters: PositiveInt = 1000
+    local_epochs: int = 0
+    evaluate_every: int = 0
+
+
+class Ballast(Angiography):
+    settings: BallastSettings
+
+    def build_model(self) -> nn.Module:
+        return nn.Linear(self.settings.parameters, 1, bias=False)
+
+
+def install() -> None:
+    TASKS["ballast"] = Entry(BallastSettings, "benchmarks.ballast:Ballast")
+
+
+def agents() -> None:
+    install()
+    processes.agents()

@@ -1,0 +1,82 @@
+"""A real federation on loopback, with a view of what its processes use."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks import ballast
+from fedmore.address import free_loopback_address
+from fedmore.operator import Operator
+from fedmore.simulation.federation import LocalFederation
+from fedmore.status import JobReport, State
+from site_agent.settings import DataSource
+from tasks.registry import load_task, resolve_settings
+from tasks.synthetic import write_synthetic_data
+
+MB = 10**6
+
+
+@dataclass
+class Bench:
+    federation: LocalFederation
+    operator: Operator
+    task: str
+
+    def follow(self, pause: float = 1.0, **settings: Any) -> Iterator[JobReport]:
+        values = {"task": self.task, "quorum": len(self.federation.sites), **settings}
+        for report in self.operator.follow(self.operator.submit(resolve_settings(values)), pause):
+            self.federation.require_running()
+            if report.status.refusals or report.status.state == State.FAILED:
+                raise RuntimeError(report.status)
+            yield report
+
+    def run(self, **settings: Any) -> JobReport:
+        return list(self.follow(**settings))[-1]
+
+    def processes(self) -> dict[str, psutil.Process]:
+        found = {name: psutil.Process(c.pid) for name, c in self.federation.children.items()}
+        return {"superlink": found["coordinator"].children()[0], **found}
+
+    def coordinator_side(self) -> list[psutil.Process]:
+        return [self.processes()[name] for name in ("coordinator", "superlink")]
+
+
+@contextmanager
+def bench(task: str, sites: int, data: Path | None = None) -> Iterator[Bench]:
+    """Without `data`, each site has one training sample, and none to evaluate on."""
+    ballast.install()
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        source = DataSource(path=data or repeated_frames(folder / "data", 1))
+        shares = {f"site-{number:02}": source for number in range(1, sites + 1)}
+        federation = LocalFederation(folder, agents="benchmarks.ballast:agents")
+        with federation.running(free_loopback_address(), task, shares) as operator:
+            while not all(operator.overview().sites.values()):
+                federation.require_running()
+                time.sleep(0.2)
+            yield Bench(federation, operator, task)
+
+
+def repeated_frames(folder: Path, count: int) -> Path:
+    """One synthetic frame under many names. All belong to one patient, who is in training."""
+    write_synthetic_data(load_task({"task": "angiography"}), folder, samples=1, seed=0)
+    (original,) = (folder / "images").iterdir()
+    for number in range(count):
+        (folder / f"{number}.png").hardlink_to(original)
+    rows = "".join(f"{number}.png,LCA,one,train\n" for number in range(count))
+    (folder / "labels.csv").write_text(f"path,label,patient,split\n{rows}")
+    return folder
+
+
+def peak_memory(process: psutil.Process) -> int:
+    """The most resident memory that it has ever had, from Linux."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024

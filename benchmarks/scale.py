@@ -1,0 +1,74 @@
+"""Large models, long jobs and large data sets. Name some of them, or none for all."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.federation import MB, Bench, bench, peak_memory, repeated_frames
+
+
+def large_model() -> None:
+    for sites in (3, 10):
+        _weigh(sites, parameters=30_000_000, rounds=2, more_order=2)
+
+
+def huge_update() -> None:
+    _weigh(2, parameters=135_000_000, rounds=1, more_order=4)
+
+
+def _weigh(sites: int, **settings: int) -> None:
+    with bench("ballast", sites) as running:
+        last = running.run(**settings).rounds[-1]
+        memory = sum(map(peak_memory, running.coordinator_side()))
+    print(
+        f"{settings['parameters']:,} parameters, {sites} sites: uploads of "
+        f"{last.upload_bytes / 2**30:.2f} GiB, a round of {last.seconds:.0f} s, "
+        f"coordinator and SuperLink {memory / MB:.0f} MB at their peaks"
+    )
+
+
+def many_rounds() -> None:
+    marks = [100, 400, 700, 990]
+    print("By round: each process's resident MB / open files, then MB on disk")
+    with bench("angiography", 3) as running:
+        for report in running.follow(rounds=1000, local_epochs=0, evaluate_every=10):
+            if marks and report.status.rounds_done >= marks[0]:
+                print(f"{marks.pop(0):5}  {_usage(running)}", flush=True)
+
+
+def _usage(running: Bench) -> str:
+    used = [
+        f"{name} {process.memory_info().rss / MB:.0f}/{process.num_fds()}"
+        for name, process in running.processes().items()
+    ]
+    for name in ("coordinator", min(running.federation.sites)):
+        used.append(f"{name} disk {_size(running.federation.folder / name) / MB:.1f}")
+    return "  ".join(used)
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        # Files of the round under way come and go.
+        if path.parent.name != "spool" and path.suffix != ".partial":
+            try:
+                total += path.stat().st_size
+            except FileNotFoundError:
+                continue
+    return total
+
+
+def large_data() -> None:
+    for frames in (300, 3000):
+        with tempfile.TemporaryDirectory() as name:
+            data = repeated_frames(Path(name), frames)
+            with bench("angiography", 2, data) as running:
+                running.run(rounds=1)
+                memory = peak_memory(running.processes()["site-01"])
+        print(f"{frames} frames at a site: its agent peaks at {memory / MB:.0f} MB")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (large_model, huge_update, many_rounds, large_data)}
+    for wanted in sys.argv[1:] or parts:
+        parts[wanted]()
