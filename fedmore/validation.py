@@ -55,7 +55,9 @@ def read_toml(path: Path) -> dict[str, Any]:
 def _describe(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
     for mistake in error.errors():
         path = [str(part) for part in mistake["loc"] if part != "[key]"]
-        if mistake["type"] == "extra_forbidden":
+        if mistake["type"] == "extra_forbidden" and path[:-1] and path[-1] in model.model_fields:
+            cause = "this setting belongs above the first [table] line"
+        elif mistake["type"] == "extra_forbidden":
             cause = f"unknown setting. {suggest(path[-1], _keys_at(model, path[:-1]))}"
         elif mistake["type"] == "missing":
             cause = "this setting is required"

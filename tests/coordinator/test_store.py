@@ -1,0 +1,83 @@
+from datetime import timedelta
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from coordinator.home import CoordinatorHome
+from coordinator.refusals import RefusalError
+from coordinator.store import members
+from coordinator.store.history import History
+from coordinator.store.jobs import JobEndedError, Jobs
+from coordinator.store.schema import Base, RoundRow
+from fedmore.errors import FedmoreError
+from fedmore.identity import Role
+from fedmore.limits import MAX_QUEUED_JOBS
+from fedmore.settings import JobSettings
+from fedmore.status import State
+from fedmore.totals import BinaryTotals
+
+SETTINGS = JobSettings(task="angiography")
+
+
+@pytest.fixture
+def home(tmp_path):
+    return CoordinatorHome.create(tmp_path, {"address": "localhost:1"})
+
+
+@pytest.fixture
+def job(home):
+    return Jobs(home.database).submit(SETTINGS, "olive")
+
+
+def commit(home, job, number, logit=None):
+    row = RoundRow(job=job, number=number, identity=str(number), word_count=1, sites=[])
+    row.left_out, row.upload_bytes, row.started_at = {}, 1, 0
+    history = History(home.database, job)
+    history.commit(row, key_fingerprint="key", synthetic=False)
+    if logit is not None:
+        history.close(number, {"north": BinaryTotals.count([logit], [1])})
+    return history
+
+
+def test_the_migrations_make_the_schema(home):
+    with home.database.reading() as session:
+        assert not compare_metadata(MigrationContext.configure(session.connection()), Base.metadata)
+
+
+def test_the_last_the_last_verified_and_the_best_are_kept(home, job):
+    for number, logit in enumerate([None, 1, 5, 2, 3, None]):
+        history = commit(home, job, number, logit)
+    assert [row.number for row in history.kept()] == [2, 4, 5]
+
+
+def test_falling_back_goes_to_the_last_good_aggregate_and_counts(home, job):
+    for number in range(4):
+        history = commit(home, job, number)
+    assert (history.fall_back(3), history.last().number) == (1, 2)
+    commit(home, job, 3)
+    assert (history.fall_back(3), history.last().number) == (2, 2)
+
+
+def test_nothing_is_recorded_for_a_cancelled_job(home, job):
+    Jobs(home.database).set_state(job, State.CANCELLED)
+    with pytest.raises(JobEndedError):
+        commit(home, job, 0)
+
+
+def test_the_queue_has_a_limit(home):
+    jobs = Jobs(home.database)
+    names = [jobs.submit(SETTINGS, "olive") for _ in range(MAX_QUEUED_JOBS)]
+    with pytest.raises(RefusalError, match="queue is full"):
+        jobs.submit(SETTINGS, "olive")
+    jobs.set_state(names[0], State.CANCELLED)
+    jobs.submit(SETTINGS, "olive")
+    assert jobs.head().name == names[1]
+
+
+def test_the_sites_have_a_limit(home, monkeypatch):
+    monkeypatch.setattr(members, "MAX_SITES", 2)
+    for name in ("north", "south"):
+        home.invite(name, Role.SITE, timedelta(hours=1))
+    with pytest.raises(FedmoreError, match="2 sites at most"):
+        home.invite("west", Role.SITE, timedelta(hours=1))
