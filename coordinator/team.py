@@ -50,6 +50,7 @@ class Team:
         self._instances: dict[str, str] = {}
         self._ready: dict[str, Ready] = {}
         self._declined: dict[str, _Declined] = {}
+        self._began_at = self._ask_again_at = time.monotonic()
         self._ruled_out: set[str] = set()
         """Sites that would only decline this round again."""
 
@@ -68,6 +69,8 @@ class Team:
                 continue
             ready = {site: self._ready[site] for site in present if site in self._ready}
             group = largest_group(ready, self.settings.quorum)
+            if len(ready) >= self.settings.quorum and self._ask_again(ready.keys() - set(group)):
+                continue
             # Sites that are reconnecting, as after a restart, should not miss the round.
             if group and all(map(self._parts.presence.is_gone, set(members) - set(present))):
                 return {site: ready[site] for site in group}
@@ -179,6 +182,16 @@ class Team:
                 self._ready.clear()
         return sorted(seats)
 
+    def _ask_again(self, demanding: Collection[str]) -> bool:
+        """Sites that want more company than there is may have lowered their minimum since."""
+        if not demanding or time.monotonic() < self._ask_again_at:
+            return False
+        waited = time.monotonic() - self._began_at
+        self._ask_again_at = time.monotonic() + min(max(waited, 1), _LONGEST_RETRY_SECONDS)
+        for site in demanding:
+            del self._ready[site]
+        return True
+
     def _has_newcomer(self, asked: Collection[str]) -> bool:
         """Whether a site could now stand in for one that is overdue."""
         present = self._present(self._members())
@@ -210,13 +223,15 @@ class Team:
             raise JobFailedError(f"{site}: {self._declined[site].refusal.reason}")
 
     def _shortfall(self, members: list[str], ready: Mapping[str, Ready]) -> str:
-        needed = self.settings.quorum
+        needed, demands = self.settings.quorum, []
         if len(ready) >= needed:
-            needed = min(r.min_sites for r in ready.values() if r.min_sites > len(ready))
+            needed, site = max((answer.min_sites, site) for site, answer in ready.items())
+            demands = [f"{site} requires {needed} (min_sites)"]
         seats = self._parts.presence.seats()
         declining = [site for site in members if site in self._activity.refusals and site in seats]
         absent = [site for site in members if site not in seats]
         clauses = [f"needs {needed} sites and has {len(members) - len(absent) - len(declining)}"]
+        clauses += demands
         clauses += [f"not connected: {_list(absent)}"] if absent else []
         clauses += [f"declining: {_list(declining)}"] if declining else []
         clauses += ["invite more sites"] if len(members) < needed else []
