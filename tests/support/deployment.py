@@ -3,7 +3,7 @@
 import json
 import os
 import signal
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from coordinator.home import CoordinatorHome
 from coordinator.store.history import History
 from fedmore.address import Address, free_loopback_address, is_listening
 from fedmore.child import Child
+from fedmore.files import write_atomically
 from fedmore.identity import Role
 from fedmore.logs import read_log
 from fedmore.more.key import SharedKey
@@ -25,7 +26,7 @@ from site_agent.export import export_model
 from site_agent.home import SiteHome
 from site_agent.settings import DataSource
 from tasks.registry import resolve_settings
-from tests.support.commands import eventually
+from tests.support.commands import eventually, is_alive
 
 SITES = ("north", "south", "west")
 REPOSITORY = Path(__file__).parents[2]
@@ -52,6 +53,20 @@ class Deployment:
         for name in list(self.children):
             self.kill(name)
         self.home.database.close()
+
+    @contextmanager
+    def restoring(self):
+        """Undo what one test did to a deployment that others share."""
+        settings = {h.settings_file: h.settings_file.read_bytes() for h in self.sites.values()}
+        self.wait_until_connected(*self.sites)
+        yield
+        for status in self.operator.overview().jobs:
+            if not status.state.has_ended:
+                self.operator.cancel(status.job)
+        for path, content in settings.items():
+            write_atomically(path, content)
+            self.set_fault(path.parent.name, "")
+            eventually(lambda path=path: not path.with_name("busy").exists(), "training to end")
 
     @property
     def address(self):
@@ -96,6 +111,7 @@ class Deployment:
             if child.is_running:
                 os.kill(child.pid, signal.SIGKILL)
             child.stop()
+            (self.folder / name / "busy").unlink(missing_ok=True)
 
     def restart(self, *names):
         self.kill(*names)
@@ -103,13 +119,13 @@ class Deployment:
 
     def superlink(self):
         coordinator = psutil.Process(self.children["coordinator"].pid)
-        return eventually(lambda: next(iter(coordinator.children()), None), "a SuperLink")
+        return eventually(
+            lambda: next(filter(is_alive, coordinator.children()), None), "a SuperLink"
+        )
 
     def configure(self, name, **changes):
         path = self.sites[name].settings_file
-        edited = path.with_suffix(".edited")
-        edited.write_text(tomli_w.dumps(read_toml(path) | changes))
-        edited.replace(path)
+        write_atomically(path, tomli_w.dumps(read_toml(path) | changes).encode())
 
     def set_fault(self, name, fault):
         (self.folder / name / "fault").write_text(fault)
@@ -150,11 +166,11 @@ class Deployment:
         target = self.folder / f"{job}-{site}.safetensors"
         return export_model(self.sites[site], job, target).weights
 
-    def audit(self, name, event, **fields):
+    def audit(self, name, event, /, **fields):
         lines = (self.folder / name / "audit.jsonl").read_text().splitlines()
         return _matching(map(json.loads, lines), event, fields)
 
-    def log(self, name, event, **fields):
+    def log(self, name, event, /, **fields):
         path = self.folder / name / ("coordinator.log" if name == "coordinator" else "site.log")
         return _matching(read_log(path), event, fields)
 

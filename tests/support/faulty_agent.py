@@ -1,4 +1,4 @@
-"""The real command, with training that goes wrong as a file called `fault` in its folder says."""
+"""The real command, going wrong as a file called `fault` in its folder says."""
 
 import sys
 import time
@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from fedmore.cli.main import main as run_command
+from site_agent import transfer
 from tasks.base import Task
 
 PRIVATE_TEXT = "patient 4711 in /secret/ward"
@@ -14,7 +15,7 @@ PRIVATE_TEXT = "patient 4711 in /secret/ward"
 
 def main():
     folder = Path(sys.argv[-1].removeprefix("--dir="))
-    train_step = Task.train_step
+    train_step, download, upload = Task.train_step, transfer.download, transfer.upload
 
     def fault():
         return (folder / "fault").read_text() if (folder / "fault").exists() else ""
@@ -33,5 +34,15 @@ def main():
             raise KeyError(PRIVATE_TEXT)
         return loss
 
-    Task.train_step = faulty_step
+    def held_download(connection, job, aggregate, word_count):
+        while fault() == f"hold round {aggregate.round}":
+            time.sleep(0.05)
+        return download(connection, job, aggregate, word_count)
+
+    def garbled_upload(connection, ticket, sealed):
+        if fault() == "garble":
+            sealed.words[0] ^= 1
+        upload(connection, ticket, sealed)
+
+    Task.train_step, transfer.download, transfer.upload = faulty_step, held_download, garbled_upload
     run_command()

@@ -1,0 +1,185 @@
+"""What sites decide, and what they may not do, during real jobs."""
+
+import io
+import shutil
+import zipfile
+
+import grpc
+import psutil
+import pytest
+from flwr.proto import fleet_pb2, node_pb2
+from flwr.proto.control_pb2 import StartRunRequest
+from flwr.proto.fab_pb2 import Fab
+from flwr.proto.fleet_pb2_grpc import FleetStub
+from flwr.supercore.control import ControlHttpClient
+
+from fedmore import audit
+from fedmore.envelope import unwrap
+from fedmore.messages import Aggregate, Cause, Train
+from fedmore.rpc.connection import RefusedError
+from fedmore.sealed import Sealed, identity
+from fedmore.status import State
+from site_agent import fleet, transfer
+from tests.support.commands import error_of, eventually, fedmore, fedmore_json
+from tests.support.deployment import SITES, Deployment
+from tests.support.plain import bits
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory, angiograms):
+    with Deployment(tmp_path_factory.mktemp("jobs")) as deployment:
+        deployment.add_sites(angiograms)
+        deployment.start_sites()
+        yield deployment
+
+
+@pytest.fixture
+def deployment(running):
+    with running.restoring():
+        yield running
+
+
+def test_all_sites_export_one_model_and_record_what_they_sent(deployment):
+    job = deployment.submit()
+    report = deployment.finish(job)
+    assert [row.sites for row in report.rounds] == [list(SITES)] * 2
+    models = [bits(deployment.weights(job, site)) for site in SITES]
+    assert models[0] == models[1] == models[2]
+    assert [entry["round"] for entry in deployment.audit("west", "sent_model", job=job)] == [1, 2]
+    assert deployment.audit("west", "asked", job=job, action="train")
+    assert deployment.audit("west", "exported", job=job, round=2)
+    assert deployment.audit("coordinator", "submitted", job=job, by="olive")
+    assert deployment.audit("coordinator", "joined", name="west")
+    for name in ("coordinator", *SITES):
+        assert audit.verify(deployment.folder / name).entries > 5
+
+
+def test_the_order_of_more_does_not_change_the_model(deployment):
+    jobs = [deployment.submit(more_order=order) for order in (1, 4)]
+    sizes = [deployment.finish(job).rounds[0].upload_bytes // 530_561 for job in jobs]
+    assert sizes == [4, 16]
+    assert bits(deployment.weights(jobs[0])) == bits(deployment.weights(jobs[1]))
+
+
+def test_totals_of_too_few_samples_stay_at_the_site(deployment):
+    assert deployment.finish(deployment.submit(local_epochs=0)).status.test is None
+    deployment.configure("north", min_samples=1)
+    job = deployment.submit(local_epochs=0)
+    test = deployment.finish(job).status.test
+    (sent,) = deployment.audit("north", "sent_totals", job=job, split="test")
+    assert test["samples"] == sent["samples"]
+    assert not deployment.audit("south", "sent_totals", job=job)
+
+
+def test_a_job_waits_for_approval_and_says_so(deployment):
+    deployment.configure("south", require_approval=True)
+    job, south = deployment.submit(), f"--dir={deployment.folder / 'south'}"
+    deployment.wait_for(job, lambda status: status.refusals and status.state == State.WAITING)
+    listing = fedmore("job", "list", f"--dir={deployment.folder / 'operator'}").stdout
+    assert (
+        f"south declines: The site's administrator has yet to run 'fedmore site approve {job}'"
+        in listing
+    )
+    assert not deployment.audit("south", "sent_model", job=job)
+    assert f"{job}: not approved" in fedmore("site", "jobs", south).stdout
+    fedmore("site", "approve", job, south)
+    assert deployment.finish(job).rounds[0].sites == list(SITES)
+    assert fedmore_json("site", "jobs", south)[-1]["approved"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause", "reason"),
+    [
+        ({"data": {}}, Cause.POLICY, "offers no data"),
+        ({"min_samples": 500}, Cause.DATA, "fewer than 500"),
+        ({"data": {"angiography": {"path": "/secret/ward"}}}, Cause.DATA, "cannot read its data"),
+        ({"min_site": 3}, Cause.POLICY, "settings file has a mistake"),
+    ],
+)
+def test_a_refusal_reaches_the_operator_without_private_detail(deployment, settings, cause, reason):
+    deployment.configure("west", **settings)
+    refusal = deployment.wait_for(deployment.submit(), lambda s: s.refusals).refusals["west"]
+    assert refusal.cause == cause
+    assert reason in refusal.reason
+    assert "/" not in refusal.reason
+
+
+def test_two_hospitals_must_each_lower_their_minimum(deployment):
+    deployment.configure("north", min_sites=2)
+    job = deployment.submit(sites="north,south", quorum=2)
+    status = deployment.wait_for(job, lambda status: status.state == State.WAITING)
+    assert "south requires 3 (min_sites)" in status.detail
+    deployment.configure("south", min_sites=2)
+    assert deployment.finish(job).rounds[0].sites == ["north", "south"]
+    with deployment.sites["west"].connect() as west, pytest.raises(RefusedError, match="not in"):
+        transfer.latest_aggregate(west, job)
+
+
+def test_a_site_cannot_act_as_another_or_fetch_its_upload(deployment):
+    deployment.set_fault("south", "slow")
+    job = deployment.submit()
+    eventually((deployment.folder / "south" / "busy").exists, "south to train")
+    spooled = eventually(lambda: list(deployment.folder.glob("*/spool/*.sealed")), "an upload")
+    with spooled[0].open("rb") as file:
+        update = Sealed.read(file)
+    with deployment.sites["south"].connect() as south, deployment.sites["west"].connect() as west:
+        message = fleet.pull(south)
+        with pytest.raises(RefusedError, match="No such upload"):
+            transfer.upload(west, Train.model_validate_json(unwrap(message)).ticket, update)
+        with pytest.raises(RefusedError, match="No such reply"):
+            fleet.push(west, type(message)(message.content, reply_to=message))
+        with pytest.raises(RefusedError, match="no such aggregate"):
+            transfer.download(south, job, Aggregate(round=1, identity=identity(update.receipts)), 1)
+        other = node_pb2.Node(node_id=message.metadata.dst_node_id ^ 1)
+        with pytest.raises(grpc.RpcError, match="not this site's"):
+            FleetStub(south.channel).PullMessages(fleet_pb2.PullMessagesRequest(node=other))
+    deployment.set_fault("south", "")
+    assert deployment.finish(job).rounds[0].sites == list(SITES)
+
+
+def test_a_bundle_submitted_to_the_superlink_is_never_run(deployment, tmp_path):
+    marker, bundle = tmp_path / "was-run", io.BytesIO()
+    with zipfile.ZipFile(bundle, "w") as archive:
+        archive.writestr("marking.py", f"open({str(marker)!r}, 'w')")
+        archive.writestr(
+            "pyproject.toml",
+            '[project]\nname = "marking"\nversion = "1.0.0"\n[tool.flwr.app]\npublisher = "test"\n'
+            '[tool.flwr.app.components]\nserverapp = "marking:app"\nclientapp = "marking:app"\n',
+        )
+    link = deployment.superlink()
+    (listening,) = {c.laddr for c in link.net_connections() if c.status == psutil.CONN_LISTEN}
+    assert listening.ip == "127.0.0.1"
+    with ControlHttpClient(f"http://127.0.0.1:{listening.port}", verify=False) as control:
+        assert control.StartRun(StartRunRequest(fab=Fab(content=bundle.getvalue()))).run_id
+
+    deployment.finish(deployment.submit())
+    assert not marker.exists()
+    assert not list(deployment.folder.rglob("marking*"))
+    processes = [psutil.Process(child.pid) for child in deployment.children.values()]
+    assert [child for p in processes for child in p.children(recursive=True)] == [link]
+
+
+def test_cancelling_mid_round_frees_the_sites_for_the_next_job(deployment):
+    operator = f"--dir={deployment.folder / 'operator'}"
+    deployment.set_fault("north", "slow")
+    endless, following = deployment.submit(local_epochs=1000), deployment.submit()
+    eventually((deployment.folder / "north" / "busy").exists, "north to train")
+    assert deployment.operator.report(following).status.state == State.QUEUED
+    fedmore("job", "cancel", endless, operator)
+    deployment.set_fault("north", "")
+    assert deployment.finish(following).status.rounds_done == 2
+    assert deployment.history(endless).last().number == 0
+    assert "cancelled, by olive" in error_of("job", "watch", endless, operator)
+    assert "is over" in error_of("job", "cancel", following, operator)
+    assert "no job called" in error_of("job", "cancel", "nothing", operator)
+
+
+def test_a_second_coordinator_or_agent_is_refused(deployment, tmp_path):
+    folder = deployment.folder
+    assert "Another coordinator" in error_of(
+        "coordinator", "serve", "--dir", folder / "coordinator"
+    )
+    assert "Another site agent" in error_of("site", "run", "--dir", folder / "north")
+    copy = shutil.copytree(folder / "north", tmp_path / "copy")
+    assert "Another agent is connected as north" in error_of("site", "run", "--dir", copy)
+    assert deployment.finish(deployment.submit()).rounds[0].sites == list(SITES)

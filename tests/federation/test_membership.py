@@ -1,0 +1,83 @@
+"""Certificates and the shared key over a federation's life."""
+
+import pytest
+
+from fedmore.messages import Cause
+from fedmore.rpc.connection import RefusedError
+from fedmore.sealed import Sealed
+from site_agent import transfer
+from site_agent.keyfile import KeyFile
+from site_agent.seal.receipt import Receipt, RejectedError
+from tests.support.commands import error_of, eventually, fedmore
+from tests.support.deployment import SITES, Deployment
+
+
+def test_certificates_renew_without_stopping_a_job(tmp_path, angiograms):
+    with Deployment(tmp_path, certificate_days=30 / 86400) as deployment:
+        deployment.add_sites(angiograms)
+        first = deployment.sites["west"].connect().credential
+        deployment.start_sites()
+        job = deployment.submit(rounds=10_000, local_epochs=0, evaluate_every=0)
+        reports = deployment.operator.follow(job, pause=1)
+        at_expiry = next(report for report in reports if first.has_expired)
+        later = next(r for r in reports if len(r.rounds) > len(at_expiry.rounds) + 2)
+
+        assert all(row.sites == list(SITES) for row in later.rounds)
+        assert not deployment.audit("coordinator", "refused")
+        # A new connection shows that the coordinator's own certificate was renewed too.
+        with deployment.sites["west"].connect() as connection:
+            assert connection.greet().version
+            assert connection.credential.key_pem != first.key_pem
+
+
+def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
+    def at(name):
+        return f"--dir={tmp_path / name}"
+
+    with Deployment(tmp_path) as deployment:
+        deployment.add_sites(angiograms, min_sites=2)
+        deployment.start_sites()
+        earlier = deployment.submit(rounds=1)
+        deployment.finish(earlier)
+
+        fedmore("coordinator", "revoke", "west", at("coordinator"))
+        west = deployment.children["west"]
+        eventually(lambda: not west.is_running, "the revoked agent to stop")
+        assert "certificate of west is revoked" in west.last_words()
+        with deployment.sites["west"].connect() as leaver, pytest.raises(RefusedError):
+            transfer.latest_aggregate(leaver, earlier)
+
+        key_file = tmp_path / "second.key"
+        passphrase = fedmore("key", "new", key_file).stdout
+        assert "is running" in error_of("site", "rekey", key_file, at("north"), input=passphrase)
+
+        def rekey(site):
+            deployment.kill(site)
+            fedmore("site", "rekey", key_file, at(site), input=passphrase)
+            deployment.start(site)
+
+        rekey("north")
+        job = deployment.submit(rounds=1, quorum=2)
+        (refusal,) = deployment.wait_for(job, lambda status: status.refusals).refusals.values()
+        assert refusal.cause == Cause.KEY
+        assert deployment.history(job).last() is None
+        rekey("south")
+        assert deployment.finish(job).rounds[0].sites == ["north", "south"]
+
+        with (tmp_path / "coordinator" / "aggregates" / job / "1.sealed").open("rb") as file:
+            receipt = Sealed.read(file).receipts[0]
+        assert Receipt.authenticate(KeyFile.read(key_file).unlock(passphrase), receipt)
+        with pytest.raises(RejectedError):
+            Receipt.authenticate(deployment.key, receipt)
+        assert deployment.weights(earlier), "models made under the old key are still there"
+
+        invitation = tmp_path / "west.invitation"
+        fedmore("coordinator", "invite", "west", "--out", invitation, at("coordinator"))
+        fedmore("site", "rejoin", invitation, at("west"))
+        assert deployment.sites["west"].connect().greet().key_fingerprints.keys() == {
+            "north",
+            "south",
+        }
+        assert (
+            "west   site      joined" in fedmore("coordinator", "members", at("coordinator")).stdout
+        )

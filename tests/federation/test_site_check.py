@@ -1,0 +1,126 @@
+"""`site check` against a real coordinator, with one thing wrong at a time."""
+
+import shutil
+import socket
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from coordinator.authority import Authority
+from fedmore.address import free_loopback_address
+from fedmore.messages import PROTOCOL
+from fedmore.more.key import SharedKey
+from fedmore.rpc import versions
+from site_agent import check
+from site_agent.home import SiteHome
+from site_agent.settings import DataSource
+from tests.support.commands import fedmore
+from tests.support.deployment import Deployment
+from tests.support.relay import Relay
+
+
+@pytest.fixture(scope="module")
+def deployment(tmp_path_factory):
+    with Deployment(tmp_path_factory.mktemp("check"), other_hosts=["::1"]) as deployment:
+        deployment.enrol("south")
+        deployment.start_sites()
+        yield deployment
+
+
+@pytest.fixture
+def site(deployment, angiograms):
+    name = f"site-{len(deployment.sites)}"
+    home = deployment.enrol(name)
+    home.add_data("angiography", DataSource(path=angiograms, part=(1, 3)))
+    return SimpleNamespace(name=name, home=home)
+
+
+def failures(site):
+    findings = check.check_site(SiteHome(site.home.folder))
+    return {f.name: f"{f.detail} {f.remedy}" for f in findings if f.outcome == check.Outcome.FAILED}
+
+
+def assert_fails(site, name, *phrases):
+    found = failures(site)
+    assert found.keys() == {name}
+    assert all(phrase in found[name] for phrase in phrases), found[name]
+
+
+def test_the_command_passes_a_sound_site_and_fails_one_without_data(deployment, site):
+    lines = fedmore("site", "check", "--dir", site.home.folder).stdout.splitlines()
+    assert {line.split()[0] for line in lines} == {"ok"}
+    assert "as at south" in "".join(lines)
+    failed = fedmore("site", "check", "--dir", deployment.folder / "south", status=1)
+    assert "fedmore site add" in failed.stdout
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "phrase"),
+    [
+        ({"min_sites": "many"}, "settings", "min_sites"),
+        ({"coordinator": str(free_loopback_address())}, "port", "firewall"),
+        ({"proxy": f"http://{free_loopback_address()}"}, "port", "allows CONNECT"),
+        ({"data": {"angiography": {"path": "gone"}}}, "data", "does not exist"),
+        ({"min_samples": 500}, "data", "lower min_samples"),
+        ({"device": "cuda:99"}, "device", "driver"),
+    ],
+    ids=["settings", "port", "proxy", "no data", "little data", "gpu"],
+)
+def test_a_wrong_setting(deployment, site, settings, name, phrase):
+    deployment.configure(site.name, **settings)
+    assert_fails(site, name, phrase)
+
+
+def test_a_name_that_does_not_resolve(site, monkeypatch):
+    def unknown(*_):
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    assert_fails(site, "name", "does not resolve", "DNS")
+
+
+def test_an_address_that_the_certificate_does_not_name(deployment, site):
+    deployment.configure(site.name, coordinator=f"localhost:{deployment.address.port}")
+    assert_fails(site, "tls", "add localhost to other_hosts")
+
+
+def test_an_ipv6_address_that_is_forwarded_to_the_bound_one(deployment, site):
+    try:
+        relay = Relay(deployment.address, host="::1")
+    except OSError:
+        pytest.skip("This machine has no IPv6 loopback.")
+    deployment.configure(site.name, coordinator=str(relay.address))
+    assert not failures(site)
+    assert relay.connections == 3, "the port, TLS, then gRPC"
+    relay.close()
+
+
+def test_a_server_of_another_federation(site, tmp_path):
+    (site.home.keys / "authority.pem").write_bytes(Authority.create(tmp_path / "other").pem)
+    assert_fails(site, "tls", "inspecting TLS")
+
+
+def test_a_revoked_site(deployment, site):
+    deployment.home.revoke(site.name)
+    assert_fails(site, "membership", "revoked", "new invitation")
+
+
+def test_a_wrong_clock(site, monkeypatch):
+    monkeypatch.setattr(check, "time", SimpleNamespace(time=lambda: time.time() - 600))
+    assert_fails(site, "clock", "behind", "NTP")
+
+
+def test_another_protocol(site, monkeypatch):
+    monkeypatch.setattr(versions, "PROTOCOL", PROTOCOL + 1)
+    assert_fails(site, "version", "cannot work with")
+
+
+def test_another_shared_key(site):
+    site.home.change_key(SharedKey.generate())
+    assert_fails(site, "key", "south another", "rekey")
+
+
+def test_a_disk_without_room_for_the_vault(site, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=check.SPARE_BYTES + 1))
+    assert_fails(site, "disk", "Free some space")
