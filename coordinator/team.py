@@ -81,7 +81,7 @@ class Team:
     def instruct(self, kind: type[Instruction], **fields: Any) -> Instruction:
         return kind(
             job=self._activity.job,
-            settings=self.settings.model_dump(mode="json"),
+            settings=self.settings.as_given(),
             key_fingerprint=self.key_fingerprint,
             ticket=secrets.token_hex(16),
             **fields,

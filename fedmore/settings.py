@@ -44,6 +44,10 @@ class JobSettings(Strict):
             raise ValueError(f"sites: fewer are named than the quorum of {self.quorum}")
         return self
 
+    def as_given(self) -> dict[str, Any]:
+        """Without defaults, so that a release with more settings leaves older jobs as they are."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
     def digest(self) -> str:
-        canonical = json.dumps(self.model_dump(mode="json"), sort_keys=True)
+        canonical = json.dumps(self.as_given(), sort_keys=True)
         return hashlib.sha256(canonical.encode()).hexdigest()

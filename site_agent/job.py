@@ -48,7 +48,7 @@ class Job:
         weights = self._sealer.open(unverified, subject=self._subject(aggregate.round))
         provenance = Provenance(
             job=self.name,
-            settings=self.task.settings.model_dump(mode="json"),
+            settings=self.task.settings.as_given(),
             aggregate=aggregate,
             synthetic=self._ledger.entry(self.name).synthetic,
         )

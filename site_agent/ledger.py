@@ -37,7 +37,7 @@ class Ledger:
     def admit(self, job: str, settings: JobSettings) -> None:
         """Remember a job's settings the first time, and hold the coordinator to them after."""
         if not self._vault.path(f"job.{job}").exists():
-            values = settings.model_dump(mode="json")
+            values = settings.as_given()
             self._audit.record("job_seen", job=job, settings=values)
             self._save(job, Entry(settings=values, settings_digest=settings.digest()))
         elif self.entry(job).settings_digest != settings.digest():
