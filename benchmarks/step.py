@@ -11,7 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from fedmore.more.key import SharedKey
 from site_agent import machine
 from site_agent.training import EncryptedModel, build_model
-from tasks.angiography.model import build_network
+from tasks.angiography.model import Network
 from tasks.angiography.synthetic import draw_angiogram
 from tasks.base import Tensors
 from tasks.registry import load_task
@@ -20,18 +20,18 @@ STEPS = 40
 WARM_UP = 5
 
 
-def synthetic_batch(seed: int) -> Tensors:
-    labels = ["LCA", "RCA"] * 8
+def synthetic_batch(size: int, seed: int) -> Tensors:
+    labels = ["LCA", "RCA"] * (size // 2)
     random = np.random.default_rng(seed)
     frames = torch.from_numpy(np.stack([draw_angiogram(label, random) for label in labels]))[
         :, None
     ]
     standardised = (frames - frames.float().mean()) / frames.float().std()
-    return {"image": standardised.half(), "target": torch.tensor([[0.0], [1.0]] * 8)}
+    return {"image": standardised.half(), "target": torch.tensor([[0.0], [1.0]] * (size // 2))}
 
 
 def stock_loop() -> Callable[[Tensors], object]:
-    model = build_network()
+    model = torch.nn.Sequential(*Network())
     optimiser = torch.optim.Adam(model.parameters(), 1e-3)
 
     def step(batch: Tensors) -> None:
@@ -42,7 +42,7 @@ def stock_loop() -> Callable[[Tensors], object]:
     return step
 
 
-def main() -> None:
+def measure(size: int) -> None:
     # All three get the agent's allocator settings, without which the stock loop is far slower.
     machine.keep_freed_memory()
     torch.set_num_threads(1)
@@ -57,7 +57,7 @@ def main() -> None:
         "ciphertext": encrypted.step,
     }
 
-    batches = [synthetic_batch(seed) for seed in range(2)]
+    batches = [synthetic_batch(size, seed) for seed in range(2)]
     times: dict[str, list[float]] = {name: [] for name in steps}
     for index in range(WARM_UP + STEPS):
         for name, step in steps.items():
@@ -68,11 +68,14 @@ def main() -> None:
         lane.unwrap()  # A lane that had failed would have stopped costing time.
 
     medians = {name: statistics.median(seconds[WARM_UP:]) for name, seconds in times.items()}
-    print(f"One step, batch of 16, one thread, median of {STEPS}; both lanes trained to the end")
+    print(
+        f"One step, batch of {size}, one thread, median of {STEPS}; both lanes trained to the end"
+    )
     for name, seconds in medians.items():
         ratio = medians["ciphertext"] / seconds
         print(f"  {name:14} {seconds * 1000:6.1f} ms   ciphertext takes {ratio:.2f} times this")
 
 
 if __name__ == "__main__":
-    main()
+    for batch_size in (8, 16):
+        measure(batch_size)

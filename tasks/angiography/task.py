@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from fedmore.totals import BinaryTotals
 from tasks.angiography.frames import filled_frames
-from tasks.angiography.model import SIDE, build_network
+from tasks.angiography.model import SIDE, Network
 from tasks.angiography.settings import AngiographySettings
 from tasks.angiography.synthetic import write_angiograms
 from tasks.base import Infer, Task, Tensors
@@ -53,7 +53,7 @@ class Angiography(Task[AngiographySettings]):
         write_angiograms(folder, samples, seed)
 
     def build_model(self) -> nn.Module:
-        network = build_network()
+        network = Network()
         return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
     def loss(self, model: nn.Module, batch: Tensors) -> Tensor:

@@ -25,6 +25,15 @@ def test_the_network_has_the_parameters_of_table_5_5():
     assert sum(parameter.numel() for parameter in TASK.build_model().parameters()) == 530_561
 
 
+def test_the_rearranged_first_layers_compute_what_the_listed_layers_do():
+    network, frames = TASK.build_model().double().eval(), torch.randn(2, 1, 256, 256).double()
+    torch.nn.init.normal_(network[0].bias)
+    fast, plain = network(frames), torch.nn.Sequential(*network)(frames)
+    assert torch.allclose(fast, plain, rtol=0, atol=1e-12)
+    gradients = (torch.autograd.grad(logits.sum(), network[0].weight)[0] for logits in (fast, plain))
+    assert torch.allclose(*gradients, rtol=0, atol=1e-12)
+
+
 def test_it_trains_on_ciphertext_bit_for_bit(key, angiograms):
     random = np.random.default_rng(0)
     samples = [next(TASK.prepare(record)) for record in TASK.scan(angiograms).records[:12]]
