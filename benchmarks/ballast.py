@@ -1,5 +1,6 @@
 """A task that learns nothing, with a model of any size, for measuring all but the training."""
 
+import torch
 from pydantic import PositiveInt
 from torch import nn
 
@@ -10,7 +11,7 @@ from tasks.registry import TASKS, Entry
 
 
 class BallastSettings(AngiographySettings):
-    parameters: PositiveInt = 1000
+    millions: PositiveInt = 1
     local_epochs: int = 0
     evaluate_every: int = 0
 
@@ -19,7 +20,7 @@ class Ballast(Angiography):
     settings: BallastSettings
 
     def build_model(self) -> nn.Module:
-        return nn.Linear(self.settings.parameters, 1, bias=False)
+        return nn.ParameterList(torch.randn(10**6) / 8 for _ in range(self.settings.millions))
 
 
 def install() -> None:

@@ -29,9 +29,12 @@ class Bench:
     operator: Operator
     task: str
 
-    def follow(self, pause: float = 1.0, **settings: Any) -> Iterator[JobReport]:
+    def submit(self, **settings: Any) -> str:
         values = {"task": self.task, "quorum": len(self.federation.sites), **settings}
-        for report in self.operator.follow(self.operator.submit(resolve_settings(values)), pause):
+        return self.operator.submit(resolve_settings(values))
+
+    def follow(self, pause: float = 1.0, **settings: Any) -> Iterator[JobReport]:
+        for report in self.operator.follow(self.submit(**settings), pause):
             self.federation.require_running()
             if report.status.refusals or report.status.state == State.FAILED:
                 raise RuntimeError(report.status)

@@ -11,28 +11,28 @@ SITES = (3, 10, 25, 50)
 
 
 def measure(sites: int, parameters: int) -> None:
-    rounds = 20 if sites < 10 else 6
+    rounds = 30 if sites < 10 else 5
+    work_by_round: dict[int, float] = {}
     with bench("angiography", sites) as running:
-        running.run(rounds=1, local_epochs=0, evaluate_every=0)
-
-        def work() -> float:
-            return sum(sum(process.cpu_times()[:2]) for process in running.coordinator_side())
-
-        before = work()
-        report = running.run(rounds=rounds, local_epochs=0, evaluate_every=0)
-        per_update = (work() - before) / rounds / sites
-        memory = sum(map(peak_memory, running.processes().values()))
-    seconds = statistics.median(row.seconds for row in report.rounds)
-    wire = report.rounds[0].upload_bytes / parameters
+        coordinator_side = running.coordinator_side()
+        for report in running.follow(pause=0.25, rounds=rounds, local_epochs=0, evaluate_every=0):
+            work = sum(sum(process.cpu_times()[:2]) for process in coordinator_side)
+            work_by_round.setdefault(report.status.rounds_done, work)
+        at_coordinator = sum(map(peak_memory, coordinator_side))
+        in_all = sum(map(peak_memory, running.processes().values()))
+    first = min(work_by_round.keys() - {0})
+    per_update = (work_by_round[rounds] - work_by_round[first]) / (rounds - first) / sites
     print(
-        f"{sites:5} {seconds:7.2f} s {per_update * 1000:17.0f} ms {wire:18.3f} {memory / MB:11.0f} MB"
+        f"{sites} sites: a round of {statistics.median(r.seconds for r in report.rounds):.2f} s, "
+        f"{report.rounds[0].upload_bytes / parameters:.3f} bytes a parameter; "
+        f"coordinator and SuperLink {per_update * 1000:.0f} ms of CPU a site and "
+        f"{at_coordinator / MB:.0f} MB; all processes {in_all / MB:.0f} MB"
     )
 
 
 def main() -> None:
     model = build_model(load_task({"task": "angiography"}))
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    print("sites     round   coordinator CPU/site  bytes a parameter  all processes")
     for sites in map(int, sys.argv[1:] or SITES):
         measure(sites, parameters)
 

@@ -1,19 +1,23 @@
-"""Large models, long jobs and large data sets. Name some of them, or none for all."""
+"""Large models, long jobs, large data sets and a restart. Name some of them, or none for all."""
 
 import sys
 import tempfile
+import time
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from benchmarks.federation import MB, Bench, bench, peak_memory, repeated_frames
+from fedmore.logs import read_log
 
 
 def large_model() -> None:
     for sites in (3, 10):
-        _weigh(sites, parameters=30_000_000, rounds=2, more_order=2)
+        _weigh(sites, millions=30, rounds=2, more_order=2)
 
 
 def huge_update() -> None:
-    _weigh(2, parameters=135_000_000, rounds=1, more_order=4)
+    _weigh(2, millions=135, rounds=1, more_order=4)
 
 
 def _weigh(sites: int, **settings: int) -> None:
@@ -21,7 +25,7 @@ def _weigh(sites: int, **settings: int) -> None:
         last = running.run(**settings).rounds[-1]
         memory = sum(map(peak_memory, running.coordinator_side()))
     print(
-        f"{settings['parameters']:,} parameters, {sites} sites: uploads of "
+        f"{settings['millions']}M parameters, {sites} sites: uploads of "
         f"{last.upload_bytes / 2**30:.2f} GiB, a round of {last.seconds:.0f} s, "
         f"coordinator and SuperLink {memory / MB:.0f} MB at their peaks"
     )
@@ -51,10 +55,8 @@ def _size(folder: Path) -> int:
     for path in folder.rglob("*"):
         # Files of the round under way come and go.
         if path.parent.name != "spool" and path.suffix != ".partial":
-            try:
+            with suppress(FileNotFoundError):
                 total += path.stat().st_size
-            except FileNotFoundError:
-                continue
     return total
 
 
@@ -68,7 +70,23 @@ def large_data() -> None:
         print(f"{frames} frames at a site: its agent peaks at {memory / MB:.0f} MB")
 
 
+def restart() -> None:
+    with bench("angiography", 3) as running:
+        running.run(rounds=1)
+        federation = running.federation
+        name, site = next(iter(federation.sites.items()))
+        running.processes()[name].kill()
+        job = running.submit(rounds=1)
+        began = time.time()
+        federation.start_agents([name])
+        list(running.operator.follow(job))
+        trained = [entry for entry in read_log(site.log_file) if entry["event"] == "trained"]
+    seconds = datetime.fromisoformat(trained[-1]["time"]).timestamp() - began
+    print(f"A killed site has trained again {seconds:.1f} s after its agent was started")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large_model, huge_update, many_rounds, large_data)}
+    known = (large_model, huge_update, many_rounds, large_data, restart)
+    parts = {part.__name__: part for part in known}
     for wanted in sys.argv[1:] or parts:
         parts[wanted]()

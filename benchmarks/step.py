@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from fedmore import allocator
 from fedmore.more.key import SharedKey
-from site_agent import machine
 from site_agent.training import EncryptedModel, build_model
 from tasks.angiography.model import Network
 from tasks.angiography.synthetic import draw_angiogram
@@ -44,7 +44,7 @@ def stock_loop() -> Callable[[Tensors], object]:
 
 def measure(size: int) -> None:
     # All three get the agent's allocator settings, without which the stock loop is far slower.
-    machine.keep_freed_memory()
+    allocator.keep_freed_memory()
     torch.set_num_threads(1)
     task = load_task({"task": "angiography"})
     model = build_model(task)

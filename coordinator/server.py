@@ -17,6 +17,7 @@ from coordinator.services.access import Access
 from coordinator.services.jobs import JobsService
 from coordinator.services.membership import MembershipService
 from coordinator.services.sites import SitesService
+from fedmore import allocator
 from fedmore.address import Address, require_free
 from fedmore.errors import FedmoreError
 from fedmore.files import sole_user
@@ -55,6 +56,7 @@ class _ServerCertificate:
 
 def serve(folder: Path) -> None:
     """Serve until SIGINT or SIGTERM. Killing the process loses nothing that is committed."""
+    allocator.share_one_heap()
     home = CoordinatorHome(folder)
     with sole_user(folder, "coordinator"):
         certificate = _ServerCertificate(home)

@@ -8,6 +8,7 @@ All numbers are little-endian. An update has one receipt; an aggregate has one f
 """
 
 import hashlib
+import io
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -70,9 +71,10 @@ class Sealed:
     words: NDArray[np.uint32]
 
     @classmethod
-    def read(cls, stream: BinaryIO) -> Self:
-        header = Header.read(stream)
-        body = stream.read()
+    def from_bytes(cls, content: bytes | bytearray) -> Self:
+        """The words are a view of `content`, not a copy."""
+        header = Header.read(io.BytesIO(content[: largest_size(0)]))
+        body = memoryview(content)[len(header.to_bytes()) :]
         if len(body) != header.word_count * WORD.itemsize:
             raise DamagedError("its length is not the one in its header")
         return cls(header.receipts, np.frombuffer(body, WORD))

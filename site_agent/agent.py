@@ -5,13 +5,15 @@ import time
 import torch
 from flwr.clientapp import ClientApp
 
+from fedmore import allocator
 from fedmore.files import sole_user
 from fedmore.logs import Log
 from fedmore.monitoring import serve_monitoring
 from fedmore.rpc.connection import Connection, RefusedError, UnreachableError
-from site_agent import fleet, machine
+from site_agent import fleet
 from site_agent.attendance import Attendance
 from site_agent.client_app import build_client_app
+from site_agent.device import choose_device
 from site_agent.home import SiteHome
 from site_agent.metrics import SiteMetrics
 from site_agent.worker import Worker
@@ -22,8 +24,8 @@ _PAUSE_SECONDS = 0.25
 def run_agent(home: SiteHome) -> None:
     """Serve until the coordinator refuses this site for good. Killing it at any time is safe."""
     settings = home.read_settings()
-    device = machine.choose_device(settings.device)
-    machine.keep_freed_memory()
+    device = choose_device(settings.device)
+    allocator.keep_freed_memory()
     if settings.threads:
         torch.set_num_threads(settings.threads)
 
@@ -54,7 +56,7 @@ def _serve_one(connection: Connection, app: ClientApp) -> None:
         if message := fleet.pull(connection):
             fleet.push(connection, fleet.run(app, message))
         else:
-            machine.release_freed_memory()
+            allocator.release_freed_memory()
     except (UnreachableError, RefusedError):
         # Attendance reports the cause, and the coordinator repeats what it still wants.
         time.sleep(_PAUSE_SECONDS)

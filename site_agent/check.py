@@ -14,8 +14,8 @@ from fedmore.identity import Credential
 from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.connection import CREDENTIAL_FILE
 from fedmore.rpc.versions import require_compatible
+from site_agent.device import choose_device, describe_device
 from site_agent.home import SiteHome
-from site_agent.machine import choose_device, describe_device
 from site_agent.route import Route
 from site_agent.settings import SiteSettings
 from tasks.inspection import inspect

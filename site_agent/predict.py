@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from fedmore.errors import FedmoreError
-from site_agent.machine import choose_device
+from site_agent.device import choose_device
 from site_agent.model_file import ModelFile
 from tasks.base import Tensors
 from tasks.catalogue import Skipped

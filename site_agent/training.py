@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedmore.more.cipher import WEIGHT_COVER, Cipher
-from fedmore.more.ciphertext import Ciphertext
-from fedmore.more.eigen import EigenEngine, RandomState
+from fedmore.more.cipher import DATA_COVER, WEIGHT_COVER, Cipher
+from fedmore.more.eigen import EigenEngine, Encrypted, RandomState
 from fedmore.more.key import SharedKey
 from fedmore.totals import Totals, pool
 from site_agent.dataset import Dataset
@@ -25,7 +24,7 @@ class EncryptedModel:
         self, task: Task[Any], key: SharedKey, weights: Tensors, device: torch.device, seed: int = 0
     ) -> None:
         self._cipher = Cipher(key, task.settings.more_order, device)
-        encrypted = {name: self._cipher.encrypt(w, WEIGHT_COVER) for name, w in weights.items()}
+        encrypted = self._encrypt(weights, WEIGHT_COVER)
         self.engine = EigenEngine(task, self._cipher.probe, encrypted, seed)
 
     def train(self, batches: Iterable[Tensors], progress: float) -> Tensors:
@@ -41,8 +40,8 @@ class EncryptedModel:
         outputs = self._cipher.pick(self.engine.infer(self._encrypt(inputs))).unwrap()
         return {name: value.cpu() for name, value in outputs.items()}
 
-    def _encrypt(self, batch: Tensors) -> dict[str, Ciphertext]:
-        return {name: self._cipher.encrypt(value) for name, value in batch.items()}
+    def _encrypt(self, tensors: Tensors, cover: tuple[float, float] = DATA_COVER) -> Encrypted:
+        return ((name, self._cipher.encrypt(value, cover)) for name, value in tensors.items())
 
 
 def build_model(task: Task[Any]) -> torch.nn.Module:

@@ -1,6 +1,5 @@
 """Sealed data to and from the coordinator, in chunks."""
 
-import io
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -32,13 +31,12 @@ def download(connection: Connection, job: str, aggregate: Aggregate, word_count:
     limit = largest_size(word_count)
 
     def receive(stub: SitesStub) -> Sealed:
-        received = io.BytesIO()
+        received = bytearray()
         for chunk in stub.Download(name, timeout=_patience(limit)):
-            received.write(chunk.data)
-            if received.tell() > limit:
+            received += chunk.data
+            if len(received) > limit:
                 raise DamagedError("it is larger than this model's can be")
-        received.seek(0)
-        return Sealed.read(received)
+        return Sealed.from_bytes(received)
 
     try:
         return _retry(connection, receive)

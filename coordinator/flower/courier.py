@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from queue import Empty, SimpleQueue
 
 from flwr.app import Message
 from flwr.serverapp import Grid
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from pydantic import ValidationError
 
 from coordinator.flower.gate import Exchange, Gate
@@ -16,6 +18,8 @@ from fedmore.messages import REPLY, Cause, Instruction, Refusal, Reply
 
 _TTL_SECONDS = 366 * 86400
 """An instruction is withdrawn when it is no longer wanted, so it need never lapse."""
+
+_BATCH = 4
 
 UNINTELLIGIBLE = Refusal(cause=Cause.ERROR, reason="The site's reply makes no sense.")
 
@@ -33,9 +37,13 @@ class Courier:
     def send(self, grid: Grid, instructions: Mapping[str, Instruction]) -> Iterator[Collect]:
         """Whatever is unanswered on leaving is withdrawn, and a late reply to it is refused."""
         finished: SimpleQueue[Exchange] = SimpleQueue()
-        exchanges = self._push(grid, instructions, finished)
-        self._gate.offer(exchanges)
+        exchanges: list[Exchange] = []
+        waiting = iter(instructions.items())
         try:
+            # A few at a time, so that the first sites are at work while the rest are instructed.
+            while batch := dict(islice(waiting, _BATCH)):
+                exchanges += self._push(grid, batch, finished)
+                self._gate.offer(exchanges)
             yield lambda seconds: self._collect(grid, finished, seconds)
         finally:
             self._gate.offer([])
@@ -68,8 +76,8 @@ class Courier:
         if len(message_ids) != len(messages) or not all(message_ids):
             raise LinkError("The SuperLink has refused an instruction.")
         return [
-            Exchange(site, self._nodes[site], message_id, finished)
-            for site, message_id in zip(instructions, message_ids, strict=True)
+            Exchange(site, self._nodes[site], message_id, get_all_nested_objects(message), finished)
+            for site, message, message_id in zip(instructions, messages, message_ids, strict=True)
         ]
 
     def _collect(

@@ -5,6 +5,7 @@ cross the gate whole, so the calls for objects, nodes, runs and bundles are not 
 """
 
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any
@@ -13,6 +14,7 @@ import grpc
 from flwr.app import Message
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2, message_pb2
+from flwr.supercore.inflatable.inflatable_object import InflatableObject
 
 from coordinator.flower.node import Node
 from coordinator.flower.superlink import LINK_ERRORS
@@ -30,6 +32,8 @@ class Exchange:
     site: str
     node: Node
     message_id: str
+    objects: Mapping[str, InflatableObject]
+    """The parts of the instruction as it was pushed."""
     finished: "SimpleQueue[Exchange]"
     """Told when the reply is whole in the SuperLink, or when `failure` is set."""
     failure: Exception | None = None
@@ -40,7 +44,7 @@ class Exchange:
     def instruction(self) -> Message:
         """The SuperLink delivers once. This copy lets a site that reconnects have it again."""
         with self._lock:
-            self._instruction = self._instruction or self.node.pull()
+            self._instruction = self._instruction or self.node.pull(self.objects)
             return self._instruction
 
     def answer(self, json: str) -> None:

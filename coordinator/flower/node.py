@@ -1,6 +1,7 @@
 """The Flower node that the coordinator keeps on a site's behalf."""
 
 import time
+from collections.abc import Mapping
 
 from flwr.app import Message
 from flwr.app.message import remove_content_from_message
@@ -8,6 +9,7 @@ from flwr.common.constant import HEARTBEAT_MAX_INTERVAL
 from flwr.common.serde import message_to_proto
 from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2, node_pb2
 from flwr.supercore.inflatable.inflatable_object import (
+    InflatableObject,
     get_all_nested_objects,
     get_object_tree,
     iterate_object_tree,
@@ -30,19 +32,18 @@ class Node:
         self._node = node_pb2.Node(node_id=self.id)
         self._beat()
 
-    def pull(self) -> Message:
-        """Take the instruction that the SuperLink holds for this node, whole."""
+    def pull(self, at_hand: Mapping[str, InflatableObject]) -> Message:
+        """Take the instruction that the SuperLink holds for this node, whole.
+
+        An object's id is its hash, so those `at_hand` need not be fetched, at one call each.
+        """
         response = self._client.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
         if not response.messages_list:
             raise LinkError("The SuperLink has lost an instruction.")
         run_id, tree = response.messages_list[0].metadata.run_id, response.message_object_trees[0]
         contents = {
-            part.object_id: self._client.PullObject(
-                message_pb2.PullObjectRequest(
-                    node=self._node, run_id=run_id, object_id=part.object_id
-                )
-            ).object_content
-            for part in iterate_object_tree(tree)
+            name: at_hand[name].deflate() if name in at_hand else self._fetch(run_id, name)
+            for name in (part.object_id for part in iterate_object_tree(tree))
         }
         self._client.ConfirmMessageReceived(
             message_pb2.ConfirmMessageReceivedRequest(
@@ -83,6 +84,10 @@ class Node:
 
     def close(self) -> None:
         self._client.close()
+
+    def _fetch(self, run_id: int, object_id: str) -> bytes:
+        request = message_pb2.PullObjectRequest(node=self._node, run_id=run_id, object_id=object_id)
+        return self._client.PullObject(request).object_content
 
     def _beat(self) -> None:
         self._client.SendNodeHeartbeat(

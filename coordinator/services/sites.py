@@ -26,6 +26,9 @@ from fedmore.rpc.versions import require_compatible
 
 Item = TypeVar("Item")
 
+_CONFIRM_SECONDS = 0.2
+"""How long a stream may go on after its caller is revoked."""
+
 
 class SitesService(SitesServicer):
     def __init__(self, parts: Parts, access: Access) -> None:
@@ -97,6 +100,9 @@ class SitesService(SitesServicer):
         return pb.Notice(job=job, round=number)
 
     def _while_allowed(self, caller: Caller, items: Iterable[Item]) -> Iterator[Item]:
+        confirmed_at = time.monotonic()
         for item in items:
-            self._access.confirm(caller)
+            if time.monotonic() > confirmed_at + _CONFIRM_SECONDS:
+                self._access.confirm(caller)
+                confirmed_at = time.monotonic()
             yield item

@@ -5,12 +5,13 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, create_engine, event, text
+from sqlalchemy import URL, Executable, Row, create_engine, event, text
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
@@ -33,6 +34,11 @@ class Database:
                 f"Cannot open the database {path}: {error.orig}.",
                 "Check the disk's space and the folder's owner, or restore it from a backup.",
             ) from None
+
+    def first(self, query: Executable, **values: object) -> Row[Any] | None:
+        """One row, far more cheaply than through a session, for what every site asks each second."""
+        with self._engine.connect() as connection:
+            return connection.execute(query, values).first()
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

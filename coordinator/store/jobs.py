@@ -15,6 +15,10 @@ from fedmore.settings import JobSettings
 from fedmore.status import State
 
 _OPEN = JobRow.state.in_([State.QUEUED, State.RUNNING])
+_LAST_ROUND = select(func.max(RoundRow.number)).where(RoundRow.job == JobRow.name).scalar_subquery()
+_HEAD_AND_LAST_ROUND = (
+    select(JobRow.name, _LAST_ROUND).where(_OPEN).order_by(JobRow.position).limit(1)
+)
 _LISTED_JOBS = 500
 
 
@@ -62,10 +66,7 @@ class Jobs:
 
     def next_round(self) -> tuple[str, int]:
         """The job whose turn it is, and the round that it needs next."""
-        last = select(func.max(RoundRow.number)).where(RoundRow.job == JobRow.name)
-        query = select(JobRow.name, last.scalar_subquery()).where(_OPEN).order_by(JobRow.position)
-        with self._database.reading() as session:
-            name, number = session.execute(query.limit(1)).first() or ("", None)
+        name, number = self._database.first(_HEAD_AND_LAST_ROUND) or ("", None)
         return name, 0 if number is None else number + 1
 
     def set_state(self, name: str, state: State, detail: str = "") -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cryptography import x509
 from grpc import StatusCode
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
 from coordinator.refusals import RefusalError
@@ -14,6 +14,8 @@ from coordinator.store.schema import CertificateRow
 from fedmore.errors import FedmoreError
 from fedmore.identity import Role
 from fedmore.limits import MAX_SITES
+
+_BY_SERIAL = select(CertificateRow).where(CertificateRow.serial == bindparam("serial"))
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,8 @@ class Members:
         self._database = database
 
     def identify(self, serial: str) -> Caller:
-        with self._database.reading() as session:
-            row = _require_valid(session, serial)
+        found = self._database.first(_BY_SERIAL, serial=serial)
+        row = _require_valid(CertificateRow(**found._mapping) if found else None)
         return Caller(serial, row.name, Role(row.role), row.is_invitation)
 
     def current(self) -> list[CertificateRow]:
@@ -62,7 +64,7 @@ class Members:
     def certify(self, caller: Caller, certificate: x509.Certificate) -> None:
         """Record a new certificate for a member, or for an invitation, which is then spent."""
         with self._database.writing() as session:
-            row = _require_valid(session, caller.serial)
+            row = _require_valid(session.get(CertificateRow, caller.serial))
             if row.is_invitation:
                 row.ended = "spent"
             session.add(_row(certificate, caller.name, caller.role, is_invitation=False))
@@ -104,8 +106,7 @@ def _revoke(session: Session, name: str) -> None:
     session.execute(update(CertificateRow).where(*held).values(ended="revoked"))
 
 
-def _require_valid(session: Session, serial: str) -> CertificateRow:
-    row = session.get(CertificateRow, serial)
+def _require_valid(row: CertificateRow | None) -> CertificateRow:
     if row is None:
         problem = "The coordinator has no record of this certificate."
     elif row.ended or row.expires_at <= time.time():

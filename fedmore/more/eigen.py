@@ -9,7 +9,7 @@ destroy the message. The key holder picks its lane with `Cipher.pick`.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
@@ -21,7 +21,8 @@ from torch.optim import Optimizer
 from fedmore.more.ciphertext import Ciphertext, lane_projectors
 
 Tensors = dict[str, Tensor]
-Encrypted = Mapping[str, Ciphertext]
+Encrypted = Iterable[tuple[str, Ciphertext]]
+"""By name, and one at a time, since a ciphertext is many times the size of its tensor."""
 
 # PyTorch's random state belongs to the process, which may hold several agents.
 _RANDOM_STATE = threading.RLock()
@@ -135,7 +136,7 @@ class EigenEngine:
             return self._program.infer(lane.model.eval(), inputs)
 
     def _split(self, encrypted: Encrypted) -> list[Tensors]:
-        lanes = {name: value.project(self._projectors) for name, value in encrypted.items()}
+        lanes = {name: value.project(self._projectors) for name, value in encrypted}
         # `.data` gives each lane its own version counter, so it may change its part in place.
         return [
             {name: value[index].data for name, value in lanes.items()}

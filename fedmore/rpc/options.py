@@ -24,6 +24,9 @@ SERVER: Options = [
     *_BOTH_ENDS,
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_SECONDS * 500),
     ("grpc.max_concurrent_streams", 16),
+    # A fixed window bounds what each upload can hold in memory. It allows 20 MB/s at 50 ms.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2**20),
     # Otherwise a second server binds a taken port, and the two share its callers.
     ("grpc.so_reuseport", 0),
 ]

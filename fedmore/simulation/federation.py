@@ -50,6 +50,9 @@ class LocalFederation:
                 pool.map(Child.stop, self.children.values())
             home.database.close()
 
+    def start_agents(self, names: list[str]) -> None:
+        self._start(names[0], self._agents, [self.sites[name].folder for name in names])
+
     def require_running(self) -> None:
         for name, child in self.children.items():
             if not child.is_running:
@@ -73,8 +76,7 @@ class LocalFederation:
             self.sites[name] = SiteHome.create(self.folder / name, invitation, key, options)
             self.sites[name].add_data(task, source)
         for index in range(processes):
-            names = list(shares)[index::processes]
-            self._start(names[0], self._agents, [self.sites[name].folder for name in names])
+            self.start_agents(list(shares)[index::processes])
 
     def _start(self, name: str, function: str, folders: list[Path]) -> None:
         self.children[name] = Child(

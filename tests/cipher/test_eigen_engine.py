@@ -124,7 +124,7 @@ def test_what_happens_in_a_cover_lane_changes_nothing(key, harm):
     cipher = Cipher(key, 3)
 
     def encrypt(tensors):
-        return {name: cipher.encrypt(value) for name, value in tensors.items()}
+        return [(name, cipher.encrypt(value)) for name, value in tensors.items()]
 
     engine = EigenEngine(HarmsCovers(), cipher.probe, encrypt(weights), seed=2)
     engine.begin_training(0)

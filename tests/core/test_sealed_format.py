@@ -21,7 +21,7 @@ def test_files_add_modulo_2_32(tmp_path, size):
     paths = [write(tmp_path / n, n.encode(), row) for n, row in zip("cab", words, strict=True)]
     total = io.BytesIO()
     add_files(paths, total)
-    added = Sealed.read(io.BytesIO(total.getvalue()))
+    added = Sealed.from_bytes(total.getvalue())
     assert added.receipts == (b"a", b"b", b"c")
     assert np.array_equal(added.words, words.astype(np.int64).sum(0) % 2**32)
 
@@ -35,7 +35,7 @@ def test_updates_of_different_lengths_do_not_add(tmp_path):
 def test_every_truncation_and_any_excess_is_refused():
     for content in [WHOLE[:end] for end in range(len(WHOLE))] + [WHOLE + b"\0"]:
         with pytest.raises(DamagedError):
-            Sealed.read(io.BytesIO(content))
+            Sealed.from_bytes(content)
 
 
 def test_identity_ignores_order_but_not_boundaries():

@@ -120,8 +120,7 @@ def test_a_site_cannot_act_as_another_or_fetch_its_upload(deployment):
     job = deployment.submit()
     eventually((deployment.folder / "south" / "busy").exists, "south to train")
     spooled = eventually(lambda: list(deployment.folder.glob("*/spool/*.sealed")), "an upload")
-    with spooled[0].open("rb") as file:
-        update = Sealed.read(file)
+    update = Sealed.from_bytes(spooled[0].read_bytes())
     with deployment.sites["south"].connect() as south, deployment.sites["west"].connect() as west:
         message = fleet.pull(south)
         with pytest.raises(RefusedError, match="No such upload"):

@@ -64,8 +64,8 @@ def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
         rekey("south")
         assert deployment.finish(job).rounds[0].sites == ["north", "south"]
 
-        with (tmp_path / "coordinator" / "aggregates" / job / "1.sealed").open("rb") as file:
-            receipt = Sealed.read(file).receipts[0]
+        aggregate = tmp_path / "coordinator" / "aggregates" / job / "1.sealed"
+        receipt = Sealed.from_bytes(aggregate.read_bytes()).receipts[0]
         assert Receipt.authenticate(KeyFile.read(key_file).unlock(passphrase), receipt)
         with pytest.raises(RejectedError):
             Receipt.authenticate(deployment.key, receipt)

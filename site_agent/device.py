@@ -1,15 +1,8 @@
-"""Setting up the machine that a site trains on."""
-
-import ctypes
-import platform
+"""The CPU or GPU that a site trains on."""
 
 import torch
 
 from fedmore.errors import FedmoreError
-
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def choose_device(name: str) -> torch.device:
@@ -39,16 +32,3 @@ def describe_device(device: torch.device) -> str:
             'Install a build of torch that suits the card and its driver, or set device = "cpu".',
         ) from None
     return f"Training runs on {device}, {torch.cuda.get_device_name(device)}."
-
-
-def keep_freed_memory() -> None:
-    """Have malloc reuse large blocks, which it would otherwise ask the kernel for at every step."""
-    if _glibc:
-        _glibc.mallopt(_M_MMAP_MAX, 0)
-        _glibc.mallopt(_M_ARENA_MAX, 1)
-        _glibc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-
-
-def release_freed_memory() -> None:
-    if _glibc:
-        _glibc.malloc_trim(0)

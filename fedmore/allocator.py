@@ -1,0 +1,27 @@
+"""Settings for glibc's malloc. Elsewhere they do nothing."""
+
+import ctypes
+import platform
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def share_one_heap() -> None:
+    """Otherwise threads have heaps of their own, and each keeps its own freed buffers."""
+    if _glibc:
+        _glibc.mallopt(_M_ARENA_MAX, 1)
+
+
+def keep_freed_memory() -> None:
+    """Have malloc reuse large blocks, which it would otherwise ask the kernel for at every step."""
+    share_one_heap()
+    if _glibc:
+        _glibc.mallopt(_M_MMAP_MAX, 0)
+        _glibc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def release_freed_memory() -> None:
+    if _glibc:
+        _glibc.malloc_trim(0)
