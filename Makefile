@@ -8,7 +8,7 @@ PROTOC = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Ipro
 export FLWR_TELEMETRY_ENABLED := 0
 export FLWR_DISABLE_UPDATE_CHECK := 1
 
-.PHONY: install demo test test-install test-long lint proto proto-check bench
+.PHONY: install demo test test-install test-long lint reference proto proto-check bench
 
 install: $(INSTALLED)
 
@@ -34,6 +34,9 @@ lint: install proto-check
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: install
+	$(BIN)/python -m tests.support.reference
 
 proto: install
 	$(call PROTOC,.)

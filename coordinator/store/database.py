@@ -36,7 +36,7 @@ class Database:
             ) from None
 
     def first(self, query: Executable, **values: object) -> Row[Any] | None:
-        """One row, far more cheaply than through a session, for what every site asks each second."""
+        """One row, more cheaply than through a session, for what sites ask each second."""
         with self._engine.connect() as connection:
             return connection.execute(query, values).first()
 

@@ -30,7 +30,9 @@ def test_the_rearranged_first_layers_compute_what_the_listed_layers_do():
     torch.nn.init.normal_(network[0].bias)
     fast, plain = network(frames), torch.nn.Sequential(*network)(frames)
     assert torch.allclose(fast, plain, rtol=0, atol=1e-12)
-    gradients = (torch.autograd.grad(logits.sum(), network[0].weight)[0] for logits in (fast, plain))
+    gradients = (
+        torch.autograd.grad(logits.sum(), network[0].weight)[0] for logits in (fast, plain)
+    )
     assert torch.allclose(*gradients, rtol=0, atol=1e-12)
 
 
