@@ -35,7 +35,7 @@ class Database:
                 "Check the disk's space and the folder's owner, or restore it from a backup.",
             ) from None
 
-    def first(self, query: Executable, **values: object) -> Row[Any] | None:
+    def first(self, query: Executable, **values: object) -> Row[*tuple[Any, ...]] | None:
         """One row, more cheaply than through a session, for what sites ask each second."""
         with self._engine.connect() as connection:
             return connection.execute(query, values).first()
