@@ -33,6 +33,11 @@ class Record:
     patient: str
     split: Split | None = None
     fields: Mapping[str, str] = field(default_factory=dict)
+    line: int | None = None
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self.line}" if self.line else str(self.path)
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Catalogue:
         return cls(
             tuple(replace(record, split=splits[record.patient]) for record in ordered),
             tuple(skipped),
-            synthetic=(root / SYNTHETIC_MARKER).exists(),
+            synthetic=((root if root.is_dir() else root.parent) / SYNTHETIC_MARKER).exists(),
         )
 
     def part(self, index: int, parts: int) -> Self:
@@ -75,14 +80,14 @@ def _position(patient: str) -> float:
 
 
 def _split_patients(records: Sequence[Record]) -> dict[str, Split]:
-    stated: dict[str, dict[Split, Path]] = defaultdict(dict)
+    stated: dict[str, dict[Split, str]] = defaultdict(dict)
     for record in records:
-        stated[record.patient].update({record.split: record.path} if record.split else {})
+        stated[record.patient].update({record.split: record.place} if record.split else {})
     has_validation = any("validation" in splits for splits in stated.values())
     chosen: dict[str, Split] = {}
     for patient, splits in stated.items():
         if len(splits) > 1:
-            places = " and ".join(f"{path} is in {split}" for split, path in splits.items())
+            places = " and ".join(f"{place} is in {split}" for split, place in splits.items())
             raise FedmoreError(
                 f"One patient or image is in two splits: {places}.",
                 "Keep each patient in one split. If they are different people, "

@@ -11,7 +11,7 @@ from fedmore.cli.options import group
 from fedmore.errors import FedmoreError
 from fedmore.files import is_disk_full
 
-_SITE_EXTRA = {"PIL", "pydicom", "safetensors", "scipy", "torch"}
+_SITE_EXTRA = {"PIL", "matplotlib", "numba", "pandas", "pydicom", "safetensors", "scipy", "torch"}
 
 app = group("Train medical models together, with a coordinator that sees no data, update or model.")
 app.command()(simulate.simulate)

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from scipy import ndimage
 from torch import Tensor
 
 from fedmore.errors import FedmoreError
 from tasks.angiography.model import SIDE
-from tasks.intake.images import Frame, read_frames
+from tasks.intake.decoding import Frame
+from tasks.intake.images import read_frames, resize
 
 _WIDEST_VESSEL = 11
 """In pixels of a resized frame."""
@@ -18,7 +18,7 @@ _WIDEST_VESSEL = 11
 
 def filled_frames(path: Path, most: int) -> Tensor:
     """The frames that show the most contrast agent, best first, as (frames, 1, 256, 256)."""
-    frames = [_resize(frame) for frame in read_frames(path) if np.ptp(frame)]
+    frames = [resize(frame, SIDE, SIDE) for frame in read_frames(path) if np.ptp(frame)]
     frames = [(frame - frame.mean()) / spread for frame in frames if (spread := frame.std())]
     if not frames:
         raise FedmoreError(f"The image {path} is blank.", "Export it again, or leave it out.")
@@ -26,11 +26,6 @@ def filled_frames(path: Path, most: int) -> Tensor:
         frames.sort(key=_filling, reverse=True)
     # Half precision is finer than an X-ray's noise, and lies on the cipher's grid.
     return torch.from_numpy(np.stack(frames[:most])).unsqueeze(1).half()
-
-
-def _resize(frame: Frame) -> Frame:
-    method = Image.Resampling.BOX if min(frame.shape) >= SIDE else Image.Resampling.BILINEAR
-    return np.asarray(Image.fromarray(frame).resize((SIDE, SIDE), method))
 
 
 def _filling(frame: Frame) -> float:

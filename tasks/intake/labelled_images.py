@@ -2,26 +2,28 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from fedmore.errors import FedmoreError
 from tasks.catalogue import SPLIT_SPELLINGS, Catalogue, Record, Skipped
 from tasks.intake.files import files_under, require_folder
 from tasks.intake.images import content_digest, is_image, patient_id
+from tasks.intake.names import category_name
+from tasks.intake.table_records import choice, stated_patient
 from tasks.intake.tables import Row, read_table
 
-Value = TypeVar("Value")
-
 TABLE = "labels.csv"
-_PATIENT_COLUMNS = ("patient", "patient_id", "patientid")
+_TABLES = {TABLE, "labels.xlsx"}
 
 
 def scan_labelled_images(root: Path, labels: Sequence[str]) -> Catalogue:
-    if root.name.casefold() == TABLE and root.is_file():
+    if root.name.casefold() in _TABLES and root.is_file():
         root = root.parent
     require_folder(root)
     spellings = {label.casefold(): label for label in labels}
-    table = next((path for path in root.iterdir() if path.name.casefold() == TABLE), None)
+    tables = sorted(path for path in root.iterdir() if path.name.casefold() in _TABLES)
+    if len(tables) > 1:
+        raise FedmoreError(f"{root} has both {tables[0].name} and {tables[1].name}.", "Keep one.")
+    table = tables[0] if tables else None
     found = list(_from_table(table, spellings) if table else _from_folders(root, spellings))
     records = [entry for entry in found if isinstance(entry, Record)]
     if not records:
@@ -35,7 +37,7 @@ def scan_labelled_images(root: Path, labels: Sequence[str]) -> Catalogue:
 
 def _from_table(table: Path, labels: Mapping[str, str]) -> Iterator[Record | Skipped]:
     listed: dict[Path, Record] = {}
-    for row in read_table(table, required=("path", "label")):
+    for row in read_table(table, required=("path", "label")).rows:
         record = _record(row, table.parent, labels)
         earlier = listed.setdefault(record.path.resolve(), record)
         if earlier is record:
@@ -52,25 +54,17 @@ def _from_table(table: Path, labels: Mapping[str, str]) -> Iterator[Record | Ski
 
 
 def _record(row: Row, root: Path, labels: Mapping[str, str]) -> Record:
-    label = _choice(row, "label", labels)
+    label = choice(row, "label", labels)
     path = root / row.cells["path"].replace("\\", "/")
     if not path.is_file():
         raise FedmoreError(
             f"{row.place}: there is no file {row.cells['path']!r:.200}.",
             f"Paths start from {root}, and letter case matters.",
         )
-    stated = next((row.cells[name] for name in _PATIENT_COLUMNS if row.cells.get(name)), "")
-    split = _choice(row, "split", SPLIT_SPELLINGS) if row.cells.get("split") else None
-    return Record(path, _patient(path, stated or patient_id(path)), split, {"label": label})
-
-
-def _choice(row: Row, column: str, spellings: Mapping[str, Value]) -> Value:
-    text = row.cells[column]
-    if text.casefold() not in spellings:
-        problem = f"the {column} {text!r:.60} is unknown" if text else f"the {column} is empty"
-        choices = " or ".join(map(str, dict.fromkeys(spellings.values())))
-        raise FedmoreError(f"{row.place}: {problem}.", f"Write {choices}, or remove the row.")
-    return spellings[text.casefold()]
+    split = choice(row, "split", SPLIT_SPELLINGS) if row.cells.get("split") else None
+    return Record(
+        path, _patient(path, stated_patient(row) or patient_id(path)), split, {"label": label}
+    )
 
 
 def _from_folders(root: Path, labels: Mapping[str, str]) -> Iterator[Record | Skipped]:
@@ -95,4 +89,4 @@ def _from_folders(root: Path, labels: Mapping[str, str]) -> Iterator[Record | Sk
 
 def _patient(path: Path, known: str) -> str:
     # With no patient to go by, copies of one image at least stay together.
-    return known.casefold() or content_digest(path)
+    return category_name(known) or content_digest(path)

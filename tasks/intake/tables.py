@@ -1,78 +1,140 @@
-"""CSV files as people and spreadsheets save them."""
+"""CSV files and Excel workbooks, as people and spreadsheets save them."""
 
 import csv
 import io
-import re
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from fedmore.errors import FedmoreError
+from tasks.intake.names import column_name
+
+TEXT_SUFFIXES = {".csv", ".tsv"}
+WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xls"}
+MAX_BYTES = 256 * 2**20
 
 _SEPARATORS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 50
 
+Lines = Iterable[tuple[int, list[str]]]
+
+
+class StoredNumber(str):
+    """A number that a workbook holds as one, so that its point is beyond doubt."""
+
 
 @dataclass(frozen=True)
 class Row:
-    place: str
-    """The file and line, for messages."""
+    path: Path
+    line: int
     cells: dict[str, str]
 
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self.line}"
 
-def read_table(path: Path, required: Collection[str]) -> list[Row]:
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[str]
+    rows: list[Row]
+    separator: str
+    """Empty for a workbook."""
+
+
+def read_table(path: Path, required: Collection[str]) -> Table:
     """The rows under the first line that names every required column.
 
-    Column names come back in lower case with underscores for spaces, and cells without the spaces
-    around them. Empty rows and repeats of the header are passed over.
+    Columns go by `column_name`, and cells come without the spaces around them. Empty rows and
+    repeats of the header are passed over.
     """
+    if path.stat().st_size > MAX_BYTES:
+        raise FedmoreError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB.", "Split it.")
+    is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
+    readings = list(_sheets(path) if is_workbook else _ways_to_split(path))
+    found, closest = [], set[str]()
+    for name, lines in readings:
+        remaining = iter(lines)
+        for _, cells in islice(remaining, _MAX_LINES_ABOVE_HEADER):
+            header = [column_name(cell) for cell in cells]
+            closest = max(closest, set(required) & set(header), key=len)
+            if set(required) <= set(header):
+                found.append((name, header, remaining))
+                break
+    if not found:
+        lacking = [name for name in required if name not in closest]
+        raise FedmoreError(
+            f"{path} has no header with the column{'s' * (len(lacking) > 1)} {', '.join(lacking)}.",
+            f"Its header must name: {', '.join(required)}.",
+        )
+    if is_workbook and len(found) > 1:
+        raise FedmoreError(
+            f"{path} has such a table on the sheets {found[0][0]!r} and {found[1][0]!r}.",
+            "Keep one, or save each as a file of its own.",
+        )
+    name, header, remaining = max(found, key=lambda reading: len(reading[1]))
+    rows = _rows(path, header, remaining)
+    return Table(path, list(filter(None, header)), rows, "" if is_workbook else name)
+
+
+def _rows(path: Path, header: list[str], lines: Lines) -> list[Row]:
+    if repeated := sorted({name for name in header if name and header.count(name) > 1}):
+        raise FedmoreError(f"{path} has two columns called '{repeated[0]}'.", "Rename one.")
+    rows = []
+    for line, cells in lines:
+        if any(cells[len(header) :]):
+            raise FedmoreError(
+                f"{path}, line {line} has more cells than the header.",
+                "Put double quotes around a value that holds the separator.",
+            )
+        if any(cells) and not _repeats(header, cells):
+            padded = zip(header, cells + [""] * len(header), strict=False)
+            rows.append(Row(path, line, {name: cell for name, cell in padded if name}))
+    return rows
+
+
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    return all(name == column_name(cell) for name, cell in zip(header, cells, strict=False))
+
+
+def _ways_to_split(path: Path) -> Iterator[tuple[str, Lines]]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise FedmoreError(f"{path} is not UTF-8 text.", "Save it as 'CSV UTF-8'.") from None
-    lines = io.StringIO(text).readlines()
-    start, separator = _find_header(path, lines, required)
-    numbered = _parse(path, lines, start, separator)
-    header = [_column_name(cell) for cell in next(numbered)[1]]
-    if repeated := sorted({name for name in header if name and header.count(name) > 1}):
-        raise FedmoreError(f"{path} has two columns called '{repeated[0]}'.", "Rename one.")
-    rows = []
-    for place, cells in numbered:
-        if any(cells[len(header) :]):
-            raise FedmoreError(
-                f"{place} has more cells than the header.",
-                f"Put double quotes around a value that holds {separator!r}.",
-            )
-        if any(cells) and [_column_name(cell) for cell in cells] != header:
-            rows.append(Row(place, dict(zip(header, cells + [""] * len(header), strict=False))))
-    return rows
+    return ((separator, _split(path, text, separator)) for separator in _SEPARATORS)
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.strip().strip('"').casefold())
-
-
-def _find_header(path: Path, lines: list[str], required: Collection[str]) -> tuple[int, str]:
-    for index, line in enumerate(lines[:_MAX_LINES_ABOVE_HEADER]):
-        for separator in _SEPARATORS:
-            if set(required) <= {_column_name(cell) for cell in line.split(separator)}:
-                return index, separator
-    raise FedmoreError(
-        f"{path} has no header with the columns {' and '.join(required)}.",
-        f"Start the table with a line such as: {','.join(required)}",
-    )
-
-
-def _parse(
-    path: Path, lines: list[str], start: int, separator: str
-) -> Iterator[tuple[str, list[str]]]:
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    line = start + 1
+def _split(path: Path, text: str, separator: str) -> Lines:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    line = 1
     try:
         for cells in reader:
-            yield f"{path}, line {line}", [cell.strip() for cell in cells]
-            line = start + reader.line_num + 1
+            yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
     except csv.Error as error:
         raise FedmoreError(
             f"{path}, line {line} cannot be read: {error}.", "Look for an unclosed quote."
         ) from None
+
+
+def _sheets(path: Path) -> Iterator[tuple[str, Lines]]:
+    import pandas as pd  # Here, since importing it takes longer than reading most CSV files.
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
+    except Exception as error:
+        raise FedmoreError(
+            f"{path} cannot be read as a workbook: {str(error).rstrip('.')}.",
+            "Save it again as .xlsx, without a password.",
+        ) from None
+    for name, sheet in sheets.items():
+        yield str(name), enumerate(([_text(cell) for cell in row] for row in sheet.to_numpy()), 1)
+
+
+def _text(cell: object) -> str:
+    return StoredNumber(cell) if isinstance(cell, float) else str(cell).strip()

@@ -59,7 +59,7 @@ def test_a_table_as_people_save_it(tmp_path, table):
         (CLEAN.replace("test", "holdout"), "line 2: the split 'holdout'"),
         (CLEAN.replace("p2", "p1"), "in two splits"),
         (CLEAN + "im/a.png,RCA,p1,test\n", "line 4 lists .* again"),
-        (CLEAN.replace("label", "class"), "no header with the columns path and label"),
+        (CLEAN.replace("label", "class"), "no header with the column label"),
         ("path,label\n", "no labelled images"),
     ],
 )

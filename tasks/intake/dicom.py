@@ -1,0 +1,137 @@
+"""DICOM objects as grey frames, and slices as volumes."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.uid import ImplicitVRLittleEndian
+
+from fedmore.errors import FedmoreError
+from tasks.intake.decoding import Frame, check_size, reading
+
+_LUMA = np.array([0.299, 0.587, 0.114])
+_FIRST_GROUPS = {b"\x02\x00", b"\x08\x00"}
+_SAME_PLACE_MM = 1e-3
+
+
+def is_dicom(path: Path) -> bool:
+    """By its name, its preamble or, in old files that have none, its first element's group."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    named = path.suffix.lower() in {".dcm", ".dicom"}
+    return named or start[128:] == b"DICM" or (start[:2] in _FIRST_GROUPS and start[3:4] == b"\0")
+
+
+def is_image(path: Path) -> bool:
+    """Unlike a DICOMDIR or a dose report. A damaged file counts, so that it is reported."""
+    with suppress(FedmoreError), reading(path):
+        header = read_header(path)
+        kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+        return "Rows" in header or not kind or "Image" in kind.name
+    return True
+
+
+def read_header(path: Path) -> Dataset:
+    return pydicom.dcmread(path, stop_before_pixels=True, force=True)
+
+
+def stored_pixels(path: Path) -> tuple[Dataset, NDArray[Any]]:
+    """The values as they are stored, with an axis for frames."""
+    header = read_header(path)
+    if "Rows" not in header:
+        raise ValueError("it is not DICOM, or holds no pixels")
+    count = int(header.get("NumberOfFrames") or 1)
+    check_size(count, header.Rows, header.Columns)
+    dataset = pydicom.dcmread(path, force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+    colours = (3,) if dataset.get("SamplesPerPixel") == 3 else ()
+    return dataset, dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns, *colours)
+
+
+@dataclass(frozen=True)
+class Slice:
+    pixels: Frame
+    depth: float | None
+    """Millimetres along the slice's normal, if the file says where it lies."""
+
+
+def read_slices(path: Path) -> list[Slice]:
+    """Rescaled, with higher values brighter. Frames that lie apart in space are put in order."""
+    dataset, pixels = stored_pixels(path)
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        pixels = apply_color_lut(pixels, dataset)
+    if pixels.ndim == 4:
+        pixels = pixels[..., :3] @ _LUMA
+    sign = -1 if dataset.PhotometricInterpretation == "MONOCHROME1" else 1
+    slices = []
+    for index, frame in enumerate(pixels):
+        # A ModalityLUTSequence is left alone: in angiography it undoes the display curve.
+        slope, intercept = (
+            _frame_value(dataset, index, "PixelValueTransformationSequence", name)
+            for name in ("RescaleSlope", "RescaleIntercept")
+        )
+        rescaled = frame.astype(np.float32) * float(slope or 1) + float(intercept or 0)
+        slices.append(Slice(sign * rescaled, _depth(dataset, index)))
+    placed = all(entry.depth is not None for entry in slices)
+    return sorted(slices, key=lambda entry: entry.depth or 0) if placed else slices
+
+
+def group_series(paths: Iterable[Path]) -> list[list[Path]]:
+    """Files that stack: those of one series, size and orientation. So a localizer stands apart."""
+    groups = defaultdict(list)
+    for path in paths:
+        with reading(path):
+            header = read_header(path)
+            orientation = np.round(_orientation(header, 0) or [], 3) + 0.0
+            size = header.get("Rows"), header.get("Columns")
+        groups[header.get("SeriesInstanceUID"), size, *orientation].append(path)
+    return list(groups.values())
+
+
+def read_volume(series: Iterable[Path]) -> tuple[NDArray[np.float32], list[float]]:
+    """One series' slices and their depths, in order of position. InstanceNumber is not trusted."""
+    placed = []
+    for path in series:
+        with reading(path):
+            for entry in read_slices(path):
+                if entry.depth is None:
+                    raise ValueError("it does not say where its slice lies")
+                placed.append((entry.depth, path, entry.pixels))
+    placed.sort(key=lambda entry: entry[0])
+    depths, paths, frames = zip(*placed, strict=True)
+    for index in np.flatnonzero(np.diff(depths) < _SAME_PLACE_MM):
+        raise FedmoreError(
+            f"{paths[index]} and {paths[index + 1]} hold slices at the same position.",
+            "Remove copies, and keep one phase of a series that has several.",
+        )
+    return np.stack(frames), list(depths)
+
+
+def _orientation(dataset: Dataset, index: int) -> list[float] | None:
+    cosines = _frame_value(dataset, index, "PlaneOrientationSequence", "ImageOrientationPatient")
+    return [float(cosine) for cosine in cosines] if cosines else None
+
+
+def _depth(dataset: Dataset, index: int) -> float | None:
+    position = _frame_value(dataset, index, "PlanePositionSequence", "ImagePositionPatient")
+    if not (position and (cosines := _orientation(dataset, index))):
+        return None
+    return float(np.cross(cosines[:3], cosines[3:]) @ np.array(position, float))
+
+
+def _frame_value(dataset: Dataset, index: int, group: str, keyword: str) -> Any:
+    """An enhanced object keeps it for each frame or for all; a classic one at the top."""
+    own = dataset.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1]
+    for groups in (*own, *dataset.get("SharedFunctionalGroupsSequence", [])):
+        if groups.get(group) and keyword in groups[group][0]:
+            return groups[group][0].get(keyword)
+    return dataset.get(keyword)

@@ -1,0 +1,29 @@
+"""One spelling for what people write in several."""
+
+import re
+import unicodedata
+
+PATIENT_COLUMNS = ("patient", "patient_id", "patientid")
+
+_MISSING = {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "nan", "null"}
+_PLAIN_NUMBER = re.compile(r"([+-]?\d+)(?:[.,](\d*?)0*)?")
+
+
+def column_name(text: str) -> str:
+    """'Aortic systolic (mmHg)' is aortic_systolic_mmhg."""
+    return re.sub(r"[\s_()\[\]-]+", "_", _fold(text)).strip("_")
+
+
+def category_name(text: str) -> str:
+    """'Never  Smoked' is 'never smoked', and '1.0' is '1'."""
+    if number := _PLAIN_NUMBER.fullmatch(text.strip()):
+        return number[1] + (f".{number[2]}" if number[2] else "")
+    return " ".join(_fold(text).split())
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in _MISSING
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()

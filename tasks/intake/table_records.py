@@ -1,0 +1,57 @@
+"""Data with a row for each case: one table, or a folder of them."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from fedmore.errors import FedmoreError
+from tasks.catalogue import SPLIT_SPELLINGS, SYNTHETIC_MARKER, Record, Skipped
+from tasks.intake.files import files_under
+from tasks.intake.names import PATIENT_COLUMNS, category_name
+from tasks.intake.tables import TEXT_SUFFIXES, WORKBOOK_SUFFIXES, Row, Table, read_table
+
+Value = TypeVar("Value")
+
+
+def read_tables(path: Path, required: Collection[str]) -> tuple[list[Table], list[Skipped]]:
+    if not path.exists():
+        raise FedmoreError(f"{path} does not exist.", "Give a CSV or Excel file, or their folder.")
+    if not path.is_dir():
+        return [read_table(path, required)], []
+    files = [file for file in files_under(path) if file.name != SYNTHETIC_MARKER]
+    if not (tables := [read_table(file, required) for file in files if _is_table(file)]):
+        raise FedmoreError(f"{path} holds no table.", "CSV and Excel files are read.")
+    return tables, [Skipped(file, "not a table") for file in files if not _is_table(file)]
+
+
+def _is_table(path: Path) -> bool:
+    # Excel keeps a lock file, ~$NAME, beside a workbook that is open.
+    hidden = path.name.startswith((".", "~$"))
+    return not hidden and path.suffix.lower() in TEXT_SUFFIXES | WORKBOOK_SUFFIXES
+
+
+def stated_patient(row: Row) -> str:
+    return next((row.cells[name] for name in PATIENT_COLUMNS if row.cells.get(name)), "")
+
+
+def choice(row: Row, column: str, spellings: Mapping[str, Value]) -> Value:
+    text = row.cells[column]
+    if category_name(text) not in spellings:
+        problem = f"the {column} {text!r:.60} is unknown" if text else f"the {column} is empty"
+        choices = " or ".join(map(str, dict.fromkeys(spellings.values())))
+        raise FedmoreError(f"{row.place}: {problem}.", f"Write {choices}, or remove the row.")
+    return spellings[category_name(text)]
+
+
+def records_of(rows: list[tuple[Row, dict[str, str]]]) -> Iterator[Record]:
+    """A record for each row and its fields. With no patient named, a row goes by what it holds."""
+    alike: Counter[str] = Counter()
+    for row, fields in rows:
+        split = choice(row, "split", SPLIT_SPELLINGS) if row.cells.get("split") else None
+        content = hashlib.sha256(json.dumps([split, fields], sort_keys=True).encode()).hexdigest()
+        alike[content] += 1
+        patient = category_name(stated_patient(row)) or f"{content}/{alike[content]}"
+        yield Record(row.path, patient, split, fields, row.line)
