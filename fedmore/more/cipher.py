@@ -20,7 +20,7 @@ WEIGHT_COVER = (-(2.0**-5), 2.0**-5)
 
 
 class Cipher:
-    def __init__(self, key: SharedKey, order: int, device: torch.device | str = "cpu") -> None:
+    def __init__(self, key: SharedKey, order: int = 2, device: torch.device | str = "cpu") -> None:
         matrix, inverse = real_pair(key, order)
         basis = torch.tensor(matrix, dtype=torch.float64)
         basis_inverse = torch.tensor(
@@ -47,13 +47,13 @@ class Cipher:
         order, device = self._order, self._mixer.device
         ciphertext = Ciphertext(self._mixer.new_empty((order, order, *values.shape)), values.dtype)
         messages = split_into_blocks(values.detach().to(device).reshape(-1))
-        noise = torch.from_numpy(self._covers.take((order - 1) * values.numel(), "<u2"))
+        noise = torch.from_numpy(self._covers.take((order - 1) * values.numel(), "<i4"))
         covers = split_into_blocks(noise.view(order - 1, values.numel()).to(device))
         low, high = cover
         for message, random, target in zip(messages, covers, ciphertext.blocks(), strict=True):
             lanes = self._mixer.new_empty((order, len(message)))
             snap_(lanes[0].copy_(message))
-            lanes[1:].copy_(random).mul_((high - low) / 2**16).add_(low)
+            lanes[1:].copy_(random).mul_((high - low) / 2**32).add_((low + high) / 2)
             torch.mm(self._mixer, lanes, out=target)
         return ciphertext
 

@@ -1,5 +1,6 @@
 """A MORE ciphertext over the reals, and the grid that keeps round-off out of training."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -33,8 +34,8 @@ class Ciphertext:
         return self.matrices.shape[2:]
 
     def blocks(self) -> tuple[Tensor, ...]:
-        """Views of the matrices with one column for each value."""
-        return split_into_blocks(self.matrices.view(self.order**2, -1))
+        """The matrices with one column for each value."""
+        return split_into_blocks(self.matrices.reshape(self.order**2, -1))
 
     def project(self, projectors: Tensor) -> Tensor:
         """Recover one lane for each row of `projectors`, on the grid and in the tensor's type."""
@@ -43,6 +44,10 @@ class Ciphertext:
             exact = snap_(projectors @ block)
             target.copy_(exact if self.dtype.is_floating_point else exact.round_())
         return lanes.view(len(projectors), *self.shape)
+
+
+Encrypted = Iterable[tuple[str, Ciphertext]]
+"""By name, and one at a time, since a ciphertext is many times the size of its tensor."""
 
 
 def snap_(values: Tensor) -> Tensor:

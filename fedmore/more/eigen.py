@@ -8,9 +8,7 @@ Results are returned unmixed: a cover lane trains on noise and may diverge, and 
 destroy the message. The key holder picks its lane with `Cipher.pick`.
 """
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,14 +16,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fedmore.more.ciphertext import Ciphertext, lane_projectors
+from fedmore.more.ciphertext import Ciphertext, Encrypted, lane_projectors
+from fedmore.more.randomness import RandomState
 
 Tensors = dict[str, Tensor]
-Encrypted = Iterable[tuple[str, Ciphertext]]
-"""By name, and one at a time, since a ciphertext is many times the size of its tensor."""
-
-# PyTorch's random state belongs to the process, which may hold several agents.
-_RANDOM_STATE = threading.RLock()
 
 
 class Program(Protocol):
@@ -53,25 +47,6 @@ class LaneResult:
         if self.error:
             raise self.error
         return self.tensors
-
-
-class RandomState:
-    """A private copy of PyTorch's random state, in force inside `active()`."""
-
-    def __init__(self, seed: int, device: torch.device) -> None:
-        self._gpus = [device] if device.type == "cuda" else []
-        self._cpu_state = torch.Generator().manual_seed(seed).get_state()
-        self._gpu_states = [torch.Generator(g).manual_seed(seed).get_state() for g in self._gpus]
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        with _RANDOM_STATE, torch.random.fork_rng(self._gpus):
-            torch.set_rng_state(self._cpu_state)
-            for gpu, state in zip(self._gpus, self._gpu_states, strict=True):
-                torch.cuda.set_rng_state(state, gpu)
-            yield
-            self._cpu_state = torch.get_rng_state()
-            self._gpu_states = [torch.cuda.get_rng_state(gpu) for gpu in self._gpus]
 
 
 class _Lane:
@@ -142,6 +117,10 @@ class EigenEngine:
             {name: value[index].data for name, value in lanes.items()}
             for index in range(len(self._projectors))
         ]
+
+
+def require_finite(tensors: Tensors) -> Tensors:
+    return _checked(LaneResult(tensors, None)).unwrap()
 
 
 def _checked(result: LaneResult, finite: Tensor | bool = True) -> LaneResult:
