@@ -1,0 +1,1 @@
+"""Whole-body circulation: twelve measures from nine measurements (Vizitiu 2020, 5.5.1.2)."""

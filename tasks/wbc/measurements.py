@@ -1,0 +1,108 @@
+"""Tables of measurements, and which of their rows no adult heart could give."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedmore.errors import FedmoreError
+from tasks.catalogue import Skipped
+from tasks.intake.numbers import Numbers
+from tasks.intake.table_records import read_tables
+from tasks.intake.tables import Row, Table
+from tasks.wbc.circulation import Array
+from tasks.wbc.quantities import MEASUREMENTS, MEASURES, MODEL_HEART_RATE, time_scale
+
+HEART_RATE = "heart_rate_bpm"
+RV_ESV = "rv_esv_ml"
+
+POSSIBLE = {
+    "aortic_systolic_mmhg": (40, 320),
+    "aortic_diastolic_mmhg": (20, 200),
+    "lv_edv_ml": (25, 800),
+    "lv_ejection_time_ms": (80, 700),
+    "pulmonary_systolic_mmhg": (6, 200),
+    "pulmonary_diastolic_mmhg": (1, 100),
+    "rv_edv_ml": (25, 800),
+    "rv_ejection_time_ms": (80, 700),
+    "lv_esv_ml": (3, 750),
+    RV_ESV: (3, 750),
+    HEART_RATE: (25, 220),
+}
+
+_STROKE_MISMATCH = 0.2
+_ORDERED = (
+    ("aortic_diastolic_mmhg", "aortic_systolic_mmhg"),
+    ("pulmonary_diastolic_mmhg", "pulmonary_systolic_mmhg"),
+    ("lv_esv_ml", "lv_edv_ml"),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    row: Row
+    values: dict[str, float]
+    """The measurements, and any measures, that the row has."""
+
+    @property
+    def heart_rate(self) -> float:
+        return self.values.get(HEART_RATE, MODEL_HEART_RATE)
+
+    def at_model_rate(self, names: tuple[str, ...]) -> Array:
+        given = np.array([self.values[name] for name in names])
+        return given / time_scale(names, self.heart_rate)
+
+    def at_own_rate(self, measures: Array) -> dict[str, float]:
+        scaled = measures * time_scale(MEASURES, self.heart_rate)
+        return dict(zip(MEASURES, scaled.tolist(), strict=True))
+
+    def problem(self) -> str | None:
+        needed = (*MEASUREMENTS, *({HEART_RATE} & self.row.cells.keys()))
+        if missing := [name for name in needed if name not in self.values]:
+            return f"incomplete: there is no {', '.join(missing)}"
+        return next((f"impossible: {reason}" for reason in self._impossibilities()), None)
+
+    def _impossibilities(self) -> Iterator[str]:
+        values = self.values
+        for name, (low, high) in POSSIBLE.items():
+            if not low <= values.get(name, low) <= high:
+                yield f"{name} is {values[name]:g}, outside {low} to {high}; check its unit"
+        for lower, higher in _ORDERED:
+            if values[lower] >= values[higher]:
+                yield f"{lower} is not below {higher}"
+        stroke = values["lv_edv_ml"] - values["lv_esv_ml"]
+        if values["rv_edv_ml"] <= stroke:
+            yield f"rv_edv_ml is not above the stroke volume of {stroke:g} mL"
+        right = values["rv_edv_ml"] - values[RV_ESV] if RV_ESV in values else stroke
+        if abs(right - stroke) > _STROKE_MISMATCH * stroke:
+            yield f"stroke volumes of {stroke:g} and {right:g} mL need a leak or shunt in the model"
+        for name in ("lv_ejection_time_ms", "rv_ejection_time_ms"):
+            if values[name] > 0.7 * 60_000 / self.heart_rate:
+                yield f"{name} takes most of a beat at {self.heart_rate:g} a minute"
+
+
+def read_cases(paths: Sequence[Path], also: Sequence[str] = ()) -> tuple[list[Case], list[Skipped]]:
+    cases, all_skipped = [], []
+    for path in paths:
+        tables, skipped = read_tables(path, MEASUREMENTS)
+        all_skipped += skipped
+        for table in tables:
+            numbers = Numbers(table)
+            names = [name for name in (*POSSIBLE, *also) if name in table.columns]
+            _refuse_other_heart_rates(table)
+            for row in table.rows:
+                values = {name: numbers.read(row, name) for name in names}
+                cases.append(Case(row, {n: v for n, v in values.items() if v is not None}))
+    if not cases:
+        raise FedmoreError(f"{paths[0]} has no rows.", "Add a row for each patient.")
+    return cases, all_skipped
+
+
+def _refuse_other_heart_rates(table: Table) -> None:
+    """Passing over such a column would give every patient the default rate."""
+    for name in set(table.columns) - {HEART_RATE}:
+        if name in {"hr", "hr_bpm", "bpm", "pulse"} or name.replace("_", "").startswith(
+            "heartrate"
+        ):
+            raise FedmoreError(f"{table.path} has a column {name}.", f"Call it {HEART_RATE}.")

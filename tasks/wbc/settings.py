@@ -1,0 +1,9 @@
+from fedmore.settings import Rounds
+from tasks.settings import BatchSize, LayeredSettings, LearningRate, LocalEpochs
+
+
+class WbcSettings(LayeredSettings):
+    rounds: Rounds = 40
+    local_epochs: LocalEpochs = 10
+    batch_size: BatchSize = 32
+    learning_rate: LearningRate = 1.5e-2

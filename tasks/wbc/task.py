@@ -1,0 +1,116 @@
+"""The WBC task: a network that stands in for personalisation."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedmore.errors import FedmoreError
+from fedmore.totals import RegressionTotals
+from tasks.base import Infer, Tensors
+from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.intake.table_records import records_of
+from tasks.layered import LayeredTask
+from tasks.wbc import model as wbc_model
+from tasks.wbc.answers import fit_cases, result_row
+from tasks.wbc.circulation import Array
+from tasks.wbc.measurements import Case, read_cases
+from tasks.wbc.population import write_patients
+from tasks.wbc.quantities import MEASUREMENTS, MEASURES, time_scale
+from tasks.wbc.settings import WbcSettings
+
+_FURTHEST = 6.5
+"""The Mahalanobis distance past which a combination counts as unseen. 3 is usual for nine."""
+
+
+class Wbc(LayeredTask[WbcSettings]):
+    criterion = nn.MSELoss()
+    synthetic_samples = 10_000
+
+    def scan(self, path: Path) -> Catalogue:
+        cases, skipped = read_cases([path], also=MEASURES)
+        fits = fit_cases([case for case in cases if not _has_measures(case)])
+        rows = []
+        for case in cases:
+            known = _has_measures(case)
+            answer = (case.problem() or case.at_model_rate(MEASURES)) if known else next(fits)
+            if isinstance(answer, str):
+                skipped.append(Skipped(case.row.path, f"line {case.row.line}, {answer}"))
+            else:
+                values = [*case.at_model_rate(MEASUREMENTS), *answer]
+                names = MEASUREMENTS + MEASURES
+                rows.append((case.row, {n: f"{v:.6g}" for n, v in zip(names, values, strict=True)}))
+        if not rows:
+            raise FedmoreError(f"{path} has no usable row.", f"The last is {skipped[-1].reason}.")
+        return Catalogue.build(path, list(records_of(rows)), skipped)
+
+    def prepare(self, record: Record) -> Iterator[Tensors]:
+        parts = {"input": MEASUREMENTS, "target": MEASURES}
+        yield {
+            part: _logarithms(np.array([record.fields[name] for name in names], float))
+            for part, names in parts.items()
+        }
+
+    def synthesise(self, folder: Path, samples: int, seed: int) -> None:
+        write_patients(folder, samples, seed)
+
+    @property
+    def statistics_size(self) -> int:
+        return wbc_model.STATISTICS_SIZE
+
+    def statistics(self, sample: Tensors) -> Tensor:
+        return wbc_model.statistics(sample["input"], sample["target"])
+
+    def adopt_statistics(self, model: nn.Module, means: Tensor) -> None:
+        cast(wbc_model.Network, model).adopt(means)
+
+    def build_model(self) -> nn.Sequential:
+        return wbc_model.Network()
+
+    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
+        whitened = model.get_submodule("0")(inputs["input"])
+        familiarity = {"distance": whitened.norm(dim=1), "range": model.get_buffer("trained_range")}
+        return super().infer(model, inputs) | familiarity
+
+    def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> RegressionTotals:
+        batch = self.collate(samples)
+        output, target = infer({"input": batch["input"]})["output"], batch["target"]
+        loss = self.criterion(output, target).item()
+        return RegressionTotals.count(MEASURES, output.double().exp(), target.double().exp(), loss)
+
+    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
+        cases, skipped = read_cases(paths)
+        yield from skipped
+        yield from (result_row(case, case.problem() or _answer(infer, case)) for case in cases)
+
+
+def _has_measures(case: Case) -> bool:
+    given = [name for name in MEASURES if name in case.values]
+    if given and (len(given) < len(MEASURES) or min(case.values[name] for name in given) <= 0):
+        raise FedmoreError(
+            f"{case.row.place} has some measures, but not twelve positive ones.",
+            "Give them all, or none, to have them worked out by personalisation.",
+        )
+    return bool(given)
+
+
+def _logarithms(values: Array) -> Tensor:
+    return torch.from_numpy(np.log(values)).float()
+
+
+def _answer(infer: Infer, case: Case) -> Array | str:
+    inputs = _logarithms(case.at_model_rate(MEASUREMENTS))
+    result = infer({"input": inputs[None]})
+    lowest, highest = result["range"].exp().numpy() * time_scale(MEASUREMENTS, case.heart_rate)
+    unseen = [
+        f"{name} is {case.values[name]:g}, and it saw {low:.3g} to {high:.3g}"
+        for name, low, high in zip(MEASUREMENTS, lowest, highest, strict=True)
+        if not low <= case.values[name] <= high
+    ]
+    if unseen or result["distance"] > _FURTHEST:
+        reason = unseen[0] if unseen else "it saw no such combination"
+        return f"outside what the model was trained on: {reason}; try 'fedmore wbc personalise'"
+    return np.asarray(result["output"][0].double().exp())
