@@ -1,0 +1,79 @@
+"""Digits as files hold them: in pairs of IDX files, or as pictures."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from fedmore.errors import FedmoreError
+from tasks.catalogue import SYNTHETIC_MARKER, Catalogue, Record, Skipped, Split
+from tasks.intake.files import files_under, require_folder
+from tasks.intake.images import read_frames, resize
+from tasks.mnist.idx import is_idx, read_idx
+
+SIDE = 28
+
+_BOX = 20
+_SPLITS: dict[str, Split] = {"train": "train", "val": "validation", "t10k": "test", "test": "test"}
+
+
+def scan_idx_files(root: Path) -> Catalogue:
+    require_folder(root)
+    pairs: dict[str, dict[str, Path]] = {}
+    skipped = []
+    for path in sorted(files_under(root), key=lambda path: path.suffix.lower() == ".gz"):
+        name = re.fullmatch(r"(.*)(images|labels)[^/]*", path.relative_to(root).as_posix().lower())
+        if name and is_idx(path):
+            if (used := pairs.setdefault(name[1], {}).setdefault(name[2], path)) != path:
+                skipped.append(Skipped(path, f"{used.name} is used in its place"))
+        elif path.name != SYNTHETIC_MARKER:
+            skipped.append(Skipped(path, "not an IDX file of images or labels"))
+    if not (records := [record for name in pairs for record in _records(name, pairs[name])]):
+        raise FedmoreError(
+            f"{root} holds no digits.",
+            "It needs IDX files such as train-images-idx3-ubyte and train-labels-idx1-ubyte.",
+        )
+    return Catalogue.build(root, records, skipped)
+
+
+def _records(prefix: str, pair: dict[str, Path]) -> Iterator[Record]:
+    if len(pair) == 1:
+        ((kind, path),) = pair.items()
+        lacking = "labels" if kind == "images" else "images"
+        raise FedmoreError(f"{path} has no file of {lacking} beside it.", "Add it, named alike.")
+    labels, images = read_idx(pair["labels"]), read_idx(pair["images"], SIDE, SIDE)
+    if len(labels) != len(images) or labels.max(initial=0) > 9:
+        raise FedmoreError(
+            f"{pair['labels']} does not give a digit for each of the {len(images):,} images.",
+            "Check that the two files belong together.",
+        )
+    stem = prefix.rpartition("/")[2]
+    split = next((split for word, split in _SPLITS.items() if word in stem), None)
+    for index, label in enumerate(labels):
+        fields = {"label": str(label), "index": str(index)}
+        yield Record(pair["images"], f"{prefix}{index}", split, fields)
+
+
+def digit_in_picture(path: Path) -> NDArray[np.uint8]:
+    """As MNIST has them: light on dark, fitted to 20x20, with the centre of mass in the middle."""
+    frame = read_frames(path)[0]
+    ink = np.abs(frame - np.median(np.r_[frame[0], frame[-1], frame[:, 0], frame[:, -1]]))
+    if not ink.any():
+        raise FedmoreError(f"The image {path} is blank.", "Give a picture of one digit.")
+    return centre_digit(ink) if frame.shape != (SIDE, SIDE) else _to_bytes(ink)
+
+
+def centre_digit(ink: NDArray[np.float32]) -> NDArray[np.uint8]:
+    ink = np.where(ink > ink.max() / 4, ink, 0)
+    (box,) = ndimage.find_objects((ink > 0).astype(np.uint8))
+    height, width = (max(round(side * _BOX / max(ink[box].shape)), 1) for side in ink[box].shape)
+    canvas = np.pad(resize(ink[box], height, width), ((0, SIDE - height), (0, SIDE - width)))
+    offset = np.round(SIDE / 2 - np.array(ndimage.center_of_mass(canvas)))
+    return _to_bytes(ndimage.shift(canvas, offset, order=0))
+
+
+def _to_bytes(ink: NDArray[np.float32]) -> NDArray[np.uint8]:
+    return np.asarray(np.round(ink * (255 / ink.max())), np.uint8)

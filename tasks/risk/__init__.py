@@ -1,0 +1,1 @@
+"""The risk of a binary outcome, from a table with missing values and categories."""

@@ -1,0 +1,50 @@
+"""Choosing columns and categories from the tables themselves."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fedmore.errors import FedmoreError
+from tasks.intake.names import category_name, is_missing
+from tasks.intake.numbers import readings
+from tasks.intake.tables import Table
+from tasks.risk.settings import NOT_PREDICTORS, RiskSettings
+
+MOST_CODES = 6
+MOST_CATEGORIES = 30
+
+_IDENTIFYING_WORDS = {"id", "mrn", "name", "surname", "index", "date", "dob"}
+
+
+def infer_columns(settings: RiskSettings, tables: Sequence[Table]) -> dict[str, Any]:
+    """In alphabetical order, so that the order in a file makes no difference."""
+    shared = set.intersection(*(set(table.columns) for table in tables))
+    candidates = settings.columns or sorted(shared - NOT_PREDICTORS - {settings.target})
+    columns, categories = [], dict(settings.categories)
+    for name in candidates:
+        cells = [row.cells[name] for table in tables for row in table.rows]
+        cells = [cell for cell in cells if not is_missing(cell)]
+        values = sorted({category_name(cell) for cell in cells})
+        numeric = sum(bool(readings(cell)) for cell in cells) > len(cells) / 2
+        whole = all(value.lstrip("-").isdecimal() for value in values)
+        wanted = settings.columns or name in categories
+        if not (wanted or _can_predict(name, len(values), len(cells), numeric, whole)):
+            continue
+        columns.append(name)
+        # A few whole numbers are codes. Two of them work as well as a number.
+        if values and (not numeric or (whole and 2 < len(values) <= MOST_CODES < len(cells) / 3)):
+            categories.setdefault(name, tuple(values))
+    if not columns:
+        raise FedmoreError(
+            f"{tables[0].path} has no column that could predict {settings.target}.",
+            "Every table needs the same columns, each with a number or a category.",
+        )
+    return {"columns": columns, "categories": categories}
+
+
+def _can_predict(name: str, distinct: int, filled: int, numeric: bool, whole: bool) -> bool:
+    words = set(name.split("_"))
+    if distinct < 2 or (whole and distinct == filled and (filled > 100 or words & {"no", "nr"})):
+        return False
+    if numeric:
+        return not (whole and words & _IDENTIFYING_WORDS and distinct > max(filled / 4, MOST_CODES))
+    return distinct <= min(MOST_CATEGORIES, filled / 2)

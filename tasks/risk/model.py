@@ -1,0 +1,37 @@
+"""Logistic regression, or one hidden layer, on values scaled by the federation's statistics."""
+
+import torch
+from torch import Tensor, nn
+
+_FURTHEST = 6.0
+"""In standard deviations. One wild value must not decide a risk, or throw the training."""
+
+
+class RiskModel(nn.Module):
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, numbers: int, flags: int, hidden_units: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(numbers))
+        self.register_buffer("spread", torch.ones(numbers))
+        features = 2 * numbers + flags
+        hidden = [nn.Linear(features, hidden_units), nn.ReLU()] if hidden_units else []
+        last = nn.Linear(hidden_units or features, 1)
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+        self.layers = nn.Sequential(*hidden, last)
+
+    def forward(self, values: Tensor, present: Tensor, flags: Tensor) -> Tensor:
+        """A missing value counts as the mean, and has a weight of its own for being missing."""
+        scaled = ((values - self.centre) / self.spread).clamp(-_FURTHEST, _FURTHEST)
+        logits: Tensor = self.layers(torch.cat([scaled * present, 1 - present, flags], dim=1))
+        return logits
+
+    def set_scale(self, present: Tensor, values: Tensor, squares: Tensor) -> None:
+        """From means over all samples, in which a missing value counted as zero."""
+        centre, mean_square = (torch.where(present > 0, x / present, 0) for x in (values, squares))
+        spread = (mean_square - centre.square()).clamp(min=0).sqrt()
+        varies = spread > (1e-6 * centre.abs()).clamp(min=1e-8)
+        self.centre.copy_(centre)
+        self.spread.copy_(torch.where(varies, spread, centre.abs().clamp(min=1)))

@@ -1,0 +1,63 @@
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from fedmore.errors import FedmoreError
+from fedmore.settings import CommaSeparated, Rounds
+from tasks.intake.names import PATIENT_COLUMNS, category_name, column_name
+from tasks.settings import BatchSize, LearningRate, LocalEpochs, TaskSettings
+
+NOT_PREDICTORS = {*PATIENT_COLUMNS, "split"}
+
+# These are only ever compared with a table's text.
+_Text = Annotated[str, Field(min_length=1, max_length=80, coerce_numbers_to_str=True)]
+Column = Annotated[_Text, AfterValidator(column_name)]
+Category = Annotated[_Text, AfterValidator(category_name)]
+Columns = Annotated[tuple[Column, ...], CommaSeparated, Field(max_length=1000)]
+Categories = Annotated[tuple[Category, ...], CommaSeparated, Field(min_length=1, max_length=100)]
+
+
+class RiskSettings(TaskSettings):
+    rounds: Rounds = 30
+    local_epochs: LocalEpochs = 2
+    batch_size: BatchSize = 32
+    learning_rate: LearningRate = 0.2
+    target: Column = "label"
+    """The column with the outcome."""
+    positive: Categories = ("1", "yes", "y", "true", "positive")
+    """The outcomes whose risk is predicted, separated by commas."""
+    negative: Categories = ("0", "no", "n", "false", "negative")
+    """The other outcomes."""
+    columns: Columns = ()
+    """The columns that predict, separated by commas. `simulate` infers them."""
+    categories: dict[Column, Categories] = Field(default_factory=dict)
+    """For each of those that is no number, its values, as `categories.COLUMN=A,B,C`."""
+    zero_is_missing: Columns = ()
+    """Columns in which 0 stands for not measured."""
+    hidden_units: int = Field(default=0, ge=0, le=4096)
+    """The size of a hidden layer; 0 for logistic regression."""
+    weight_decay: float = Field(default=0.01, ge=0, le=10)
+    """How strongly weights are drawn towards zero."""
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        return [name for name in self.columns if name not in self.categories]
+
+    @model_validator(mode="after")
+    def _columns_agree(self) -> Self:
+        lists = [self.columns, *self.categories.values(), self.positive + self.negative]
+        if repeated := [name for names in lists for name in names if names.count(name) > 1]:
+            raise ValueError(f"'{repeated[0]}' is listed twice")
+        if barred := sorted({self.target, *NOT_PREDICTORS} & set(self.columns)):
+            raise ValueError(f"columns: '{barred[0]}' cannot predict the outcome")
+        strays = {*self.categories, *self.zero_is_missing} - set(self.columns)
+        if self.columns and strays:
+            raise ValueError(f"'{min(strays)}' is not one of the columns")
+        return self
+
+    def require_complete(self) -> None:
+        if not self.columns:
+            raise FedmoreError(
+                "The task risk needs the setting columns, and categories for those with any.",
+                "At a site, 'fedmore data check risk TABLE' prints the options to give.",
+            )
