@@ -3,12 +3,14 @@
 import statistics
 import time
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fedmore import allocator
+from fedmore.more.eigen import EigenEngine
 from fedmore.more.key import SharedKey
 from site_agent.training import EncryptedModel, build_model
 from tasks.angiography.model import Network
@@ -27,7 +29,7 @@ def synthetic_batch(size: int, seed: int) -> Tensors:
         :, None
     ]
     standardised = (frames - frames.float().mean()) / frames.float().std()
-    return {"image": standardised.half(), "target": torch.tensor([[0.0], [1.0]] * (size // 2))}
+    return {"input": standardised.half(), "target": torch.tensor([[0.0], [1.0]] * (size // 2))}
 
 
 def stock_loop() -> Callable[[Tensors], object]:
@@ -36,7 +38,7 @@ def stock_loop() -> Callable[[Tensors], object]:
 
     def step(batch: Tensors) -> None:
         optimiser.zero_grad()
-        binary_cross_entropy_with_logits(model(batch["image"].float()), batch["target"]).backward()
+        binary_cross_entropy_with_logits(model(batch["input"].float()), batch["target"]).backward()
         optimiser.step()
 
     return step
@@ -64,8 +66,9 @@ def measure(size: int) -> None:
             began = time.perf_counter()
             step(batches[index % len(batches)])
             times[name].append(time.perf_counter() - began)
-    for lane in encrypted.engine.weights():
-        lane.unwrap()  # A lane that had failed would have stopped costing time.
+    # A lane that had failed would have stopped costing time.
+    for lane in cast(EigenEngine, encrypted.engine).weights():
+        lane.unwrap()
 
     medians = {name: statistics.median(seconds[WARM_UP:]) for name, seconds in times.items()}
     print(

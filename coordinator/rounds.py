@@ -4,8 +4,9 @@ Each step is chosen from what the store holds, so starting a job and resuming it
 """
 
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping
-from typing import Literal
+from typing import Literal, TypeVar
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -19,16 +20,20 @@ from coordinator.store.schema import RoundRow
 from coordinator.team import JobFailedError, Team
 from fedmore.messages import (
     Aggregate,
+    Contribute,
     Evaluate,
     Evaluated,
     Initialise,
     Instruction,
     Ready,
+    Summarise,
     Train,
     Uploaded,
 )
 from fedmore.sealed import identity
 from fedmore.totals import Totals
+
+Value = TypeVar("Value")
 
 MAX_REPEATS = 3
 """How often a round is repeated when the sites reject its aggregate."""
@@ -70,20 +75,24 @@ class Rounds:
 
     def _initialise(self) -> None:
         sites = self._team.muster()
-        first = min(sites)
-        self._aggregate(None, {first: sites[first]}, {first: self._team.instruct(Initialise)})
+        if _commonest({site: ready.needs_statistics for site, ready in sites.items()})[0]:
+            self._aggregate(None, sites, self._invite(sites, Summarise))
+        else:
+            first = min(sites)
+            self._aggregate(None, {first: sites[first]}, {first: self._team.instruct(Initialise)})
 
     def _train(self, parent: RoundRow) -> None:
         sites = self._team.muster()
-        total = sum(ready.samples for ready in sites.values())
-        instructions = {
-            site: self._team.instruct(
-                Train, parent=_named(parent), samples=ready.samples, total=total, invited=len(sites)
-            )
-            for site, ready in sites.items()
-        }
-        if not self._aggregate(parent, sites, instructions):
+        if not self._aggregate(parent, sites, self._invite(sites, Train, parent=_named(parent))):
             self._fall_back_if_rejected(parent, sites)
+
+    def _invite(
+        self, sites: Mapping[str, Ready], kind: type[Contribute], **fields: Aggregate
+    ) -> dict[str, Instruction]:
+        common = {"total": sum(r.samples for r in sites.values()), "invited": len(sites), **fields}
+        return {
+            site: self._team.instruct(kind, samples=sites[site].samples, **common) for site in sites
+        }
 
     def _aggregate(
         self,
@@ -96,17 +105,22 @@ class Rounds:
         number = parent.number + 1 if parent else 0
         tickets = {site: instruction.ticket for site, instruction in instructions.items()}
         total = sum(ready.samples for ready in sites.values())
+        is_mean = len(sites) > 1
+
+        def well_formed(answered: Collection[str]) -> list[str]:
+            sizes = {site: size for site in answered if (size := spool.word_count(tickets[site]))}
+            return _commonest(sizes)[1] if sizes else []
 
         def usable(answered: Collection[str]) -> list[str]:
-            whole = {site: sites[site] for site in answered if spool.path(tickets[site]).exists()}
-            return largest_group(whole, self._settings.quorum, total) if parent else list(whole)
+            whole = {site: sites[site] for site in well_formed(answered)}
+            return largest_group(whole, self._settings.quorum, total) if is_mean else list(whole)
 
+        # Round 0 may hold statistics besides the model, so it only bounds the size of an update.
         with spool.expecting(tickets, parent.word_count if parent else None):
             doing = f"training round {number}" if parent else "making the initial model"
             answered = self._team.ask(doing, instructions, Uploaded, enough=usable)
-            for site in answered:
-                if not spool.path(tickets[site]).exists():
-                    self._team.decline(site, UNINTELLIGIBLE)
+            for site in answered.keys() - set(well_formed(answered)):
+                self._team.decline(site, UNINTELLIGIBLE)
             if not (contributors := usable(answered)):
                 return False
             updates = [spool.path(tickets[site]) for site in contributors]
@@ -119,7 +133,7 @@ class Rounds:
             identity=identity(header.receipts),
             word_count=header.word_count,
             sites=contributors,
-            left_out=self._team.left_out(contributors, sites) if parent else {},
+            left_out=self._team.left_out(contributors, sites) if is_mean else {},
             upload_bytes=upload_bytes,
             started_at=started_at,
             closed_at=None if parent else time.time(),
@@ -167,7 +181,11 @@ class Rounds:
         if not enough(answers):
             self._fall_back_if_rejected(row, sites)
             return None
-        return {site: answer.totals for site, answer in answers.items() if answer.totals}
+        totals = {site: answer.totals for site, answer in answers.items() if answer.totals}
+        alike = _commonest({site: part.form for site, part in totals.items()})[1] if totals else []
+        for site in totals.keys() - set(alike):
+            self._team.decline(site, UNINTELLIGIBLE)
+        return {site: totals[site] for site in alike}
 
     def _fall_back_if_rejected(self, row: RoundRow, asked: Collection[str]) -> None:
         if not self._team.rejects_aggregate(asked):
@@ -184,3 +202,9 @@ class Rounds:
 
 def _named(row: RoundRow) -> Aggregate:
     return Aggregate(round=row.number, identity=row.identity)
+
+
+def _commonest(values: Mapping[str, Value]) -> tuple[Value, list[str]]:
+    """What most sites say, and who says it. One site that is at odds cannot spoil a sum."""
+    value = Counter(values[site] for site in sorted(values)).most_common(1)[0][0]
+    return value, [site for site in sorted(values) if values[site] == value]

@@ -21,6 +21,7 @@ from fedmore.sealed import DamagedError, Header, largest_size
 class _Expected:
     site: str
     word_count: int | None
+    """The most that it may have."""
 
 
 class Spool:
@@ -47,6 +48,13 @@ class Spool:
     def path(self, ticket: str) -> Path:
         """Exists once the upload is whole and well formed."""
         return self._folder / f"{ticket}.sealed"
+
+    def word_count(self, ticket: str) -> int:
+        """Of a whole upload, or 0 if there is none."""
+        if not self.path(ticket).exists():
+            return 0
+        with self.path(ticket).open("rb") as file:
+            return Header.read(file).word_count
 
     def receive(self, site: str, ticket: str, size: int, chunks: Iterable[bytes]) -> None:
         word_count = self._require_open(site, ticket).word_count
@@ -85,5 +93,5 @@ def _check_update(file: BinaryIO, size: int, word_count: int | None) -> None:
     header = Header.read(file)
     if not received == size == header.file_size or len(header.receipts) != 1:
         raise DamagedError("it is not one whole update")
-    if not header.word_count or word_count not in {None, header.word_count}:
-        raise DamagedError("it is not the size of this job's model")
+    if word_count and header.word_count > word_count:
+        raise DamagedError("it is larger than this job's model")

@@ -48,17 +48,28 @@ class Initialise(Instruction):
     message_type = "train.initialise"
 
 
-class Train(Instruction):
-    """Train from `parent`, and upload an update for the round after it."""
+class Contribute(Instruction):
+    """Upload this site's part of a weighted mean."""
 
-    message_type = "train.update"
-
-    parent: Aggregate
     samples: Count
     """What the coordinator takes this site to have."""
     total: Count
     """The samples of all invited sites."""
     invited: int
+
+
+class Summarise(Contribute):
+    """In place of `Initialise`: the initial model, with statistics of this site's samples."""
+
+    message_type = "train.summarise"
+
+
+class Train(Contribute):
+    """Train from `parent`, and upload an update for the round after it."""
+
+    message_type = "train.update"
+
+    parent: Aggregate
 
 
 class Evaluate(Instruction):
@@ -73,6 +84,7 @@ class Ready(Strict):
     samples: Count
     min_sites: int = Field(ge=2, le=MAX_SITES)
     synthetic: bool
+    needs_statistics: bool = False
 
 
 class Uploaded(Strict):

@@ -1,5 +1,6 @@
 """Job settings. They are data: none can name code, a path or a URL at a site."""
 
+import csv
 import hashlib
 import json
 from typing import Annotated, Any, Self
@@ -11,7 +12,17 @@ from fedmore.validation import Name, Strict
 
 
 def _split_at_commas(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    # Quotes keep a comma inside a value.
+    return [
+        part.strip()
+        for part in next(csv.reader([" ".join(value.splitlines())], skipinitialspace=True))
+    ]
+
+
+CommaSeparated = BeforeValidator(_split_at_commas)
+Rounds = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class JobSettings(Strict):
@@ -21,7 +32,7 @@ class JobSettings(Strict):
 
     task: Name
     """What is learned."""
-    rounds: int = Field(default=10, ge=1, le=100_000)
+    rounds: Rounds = 10
     """How many times the sites train and their updates are averaged."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Fixes the initial weights, the order of samples, augmentation and dropout."""
@@ -29,9 +40,7 @@ class JobSettings(Strict):
     """Lanes in a MORE ciphertext. Time and bytes grow with it; secrecy does not."""
     evaluate_every: int = Field(default=1, ge=0)
     """Rounds between evaluations on validation data; 0 for none."""
-    sites: Annotated[tuple[Name, ...], BeforeValidator(_split_at_commas)] = Field(
-        default=(), max_length=MAX_SITES
-    )
+    sites: Annotated[tuple[Name, ...], CommaSeparated] = Field(default=(), max_length=MAX_SITES)
     """The sites that may take part, separated by commas; empty for all."""
     quorum: int = Field(default=3, ge=2, le=MAX_SITES)
     """The fewest sites that can finish a round."""

@@ -18,8 +18,8 @@ from site_agent.device import choose_device, describe_device
 from site_agent.home import SiteHome
 from site_agent.route import Route
 from site_agent.settings import SiteSettings
+from tasks.fitting import load_task_for
 from tasks.inspection import inspect
-from tasks.registry import load_task
 
 MAX_CLOCK_ERROR_SECONDS = 300
 SPARE_BYTES = 2**30
@@ -144,8 +144,10 @@ class _Checks:
         return f"{own}; {agreed}."
 
     def data(self, name: str) -> str:
-        task, source = load_task({"task": name}), self._settings.data[name]
-        catalogue = task.scan(self._home.data_path(source)).part(*source.part)
+        source = self._settings.data[name]
+        path = self._home.data_path(source)
+        task = load_task_for({**source.check_with, "task": name}, [path])
+        catalogue = task.scan(path).part(*source.part)
         found = inspect(task, catalogue)
         found.require_readable()
         if not self._home.vault.path(f"samples.{name}").exists():

@@ -10,7 +10,16 @@ from flwr.clientapp import ClientApp
 from fedmore.audit import AuditLog
 from fedmore.envelope import unwrap, wrap
 from fedmore.logs import Log
-from fedmore.messages import Cause, Evaluate, Initialise, Instruction, Prepare, Reply, Train
+from fedmore.messages import (
+    Cause,
+    Evaluate,
+    Initialise,
+    Instruction,
+    Prepare,
+    Reply,
+    Summarise,
+    Train,
+)
 from site_agent.metrics import SiteMetrics
 from site_agent.refusal import refusal_for
 from site_agent.worker import Worker
@@ -51,6 +60,7 @@ def build_client_app(worker: Worker, audit: AuditLog, log: Log, metrics: SiteMet
 
     serve(Prepare, worker.prepare)
     serve(Initialise, worker.initialise)
+    serve(Summarise, worker.summarise)
     serve(Train, worker.train)
     serve(Evaluate, worker.evaluate)
     return app

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedmore.errors import FedmoreError
-from fedmore.messages import Cause, DeclinedError, Instruction, Train
+from fedmore.messages import Cause, Contribute, DeclinedError, Instruction, Train
 from site_agent.ledger import Ledger
 from site_agent.settings import SiteSettings
 from tasks.base import Task
@@ -19,6 +19,7 @@ def admit(
         raise DeclinedError(Cause.POLICY, "The site offers no data for this task.")
     try:
         task = load_task(instruction.settings)
+        task.settings.require_complete()
     except FedmoreError as error:
         # It speaks of the job's settings alone, which the coordinator has.
         raise DeclinedError(Cause.SETTINGS, str(error)) from None
@@ -45,9 +46,12 @@ def check_samples(samples: int, settings: SiteSettings) -> None:
         )
 
 
-def check_round(instruction: Train, samples: int, rounds: int, settings: SiteSettings) -> None:
+def check_round(instruction: Train, rounds: int) -> None:
     if instruction.parent.round >= rounds:
         raise DeclinedError(Cause.SETTINGS, "The job's settings allow no more rounds.")
+
+
+def check_contribution(instruction: Contribute, samples: int, settings: SiteSettings) -> None:
     if instruction.samples != samples or samples > instruction.total:
         raise DeclinedError(Cause.STALE, "The site's sample count is not the one in the round.")
     if instruction.invited < settings.min_sites:

@@ -1,7 +1,7 @@
 """A site's settings. The site decides: no job can override them."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
@@ -32,6 +32,8 @@ class DataSource(Strict):
     """The data. A relative path starts from the site's folder."""
     part: tuple[PositiveInt, PositiveInt] = (1, 1)
     """[i, n] uses the i-th of n even shares of the patients, as simulated sites do."""
+    check_with: dict[str, Any] = Field(default_factory=dict)
+    """Job settings that 'site check' assumes, such as a table's target. 'site add --set' fills it."""
 
     @model_validator(mode="after")
     def _part_exists(self) -> Self:

@@ -9,12 +9,16 @@ import numpy as np
 import torch
 
 from fedmore.more.cipher import DATA_COVER, WEIGHT_COVER, Cipher
-from fedmore.more.eigen import EigenEngine, Encrypted, RandomState
+from fedmore.more.ciphertext import Ciphertext, Encrypted
+from fedmore.more.eigen import EigenEngine, LaneResult, require_finite
 from fedmore.more.key import SharedKey
+from fedmore.more.matrix import MatrixEngine
+from fedmore.more.randomness import RandomState
 from fedmore.totals import Totals, pool
 from site_agent.dataset import Dataset
 from tasks.base import Task, Tensors
 from tasks.catalogue import Split
+from tasks.layered import LayeredTask
 
 
 class EncryptedModel:
@@ -25,23 +29,32 @@ class EncryptedModel:
     ) -> None:
         self._cipher = Cipher(key, task.settings.more_order, device)
         encrypted = self._encrypt(weights, WEIGHT_COVER)
-        self.engine = EigenEngine(task, self._cipher.probe, encrypted, seed)
+        self.engine: EigenEngine | MatrixEngine
+        if isinstance(task, LayeredTask) and task.settings.engine == "matrix":
+            self.engine = MatrixEngine(task, self._cipher.probe, encrypted, seed)
+        else:
+            self.engine = EigenEngine(task, self._cipher.probe, encrypted, seed)
 
     def train(self, batches: Iterable[Tensors], progress: float) -> Tensors:
         self.engine.begin_training(progress)
         for batch in batches:
             self.step(batch)
-        return self._cipher.pick(self.engine.weights()).unwrap()
+        return self._decrypt(self.engine.weights())
 
     def step(self, batch: Tensors) -> None:
         self.engine.train_step(self._encrypt(batch))
 
     def infer(self, inputs: Tensors) -> Tensors:
-        outputs = self._cipher.pick(self.engine.infer(self._encrypt(inputs))).unwrap()
+        outputs = self._decrypt(self.engine.infer(self._encrypt(inputs)))
         return {name: value.cpu() for name, value in outputs.items()}
 
     def _encrypt(self, tensors: Tensors, cover: tuple[float, float] = DATA_COVER) -> Encrypted:
         return ((name, self._cipher.encrypt(value, cover)) for name, value in tensors.items())
+
+    def _decrypt(self, result: list[LaneResult] | dict[str, Ciphertext]) -> Tensors:
+        if isinstance(result, list):
+            return self._cipher.pick(result).unwrap()
+        return require_finite({name: self._cipher.decrypt(value) for name, value in result.items()})
 
 
 def build_model(task: Task[Any]) -> torch.nn.Module:
@@ -62,6 +75,14 @@ def training_batches(task: Task[Any], dataset: Dataset, seed: int) -> Iterator[T
         samples = dataset.samples("train", random.permutation(dataset.count("train")))
         for group in _even_groups(samples, dataset.count("train"), task.settings.batch_size):
             yield task.collate([task.augment(sample, random) for sample in group])
+
+
+def local_statistics(task: Task[Any], dataset: Dataset) -> torch.Tensor:
+    """The mean over this site's training samples. Weighted by their number, it gives everyone's."""
+    count, total = dataset.count("train"), torch.zeros(task.statistics_size, dtype=torch.float64)
+    for sample in dataset.samples("train", range(count)):
+        total += task.statistics(sample)
+    return total / count
 
 
 def evaluate(task: Task[Any], model: EncryptedModel, dataset: Dataset, split: Split) -> Totals:

@@ -12,6 +12,7 @@ from fedmore.logs import Log
 from fedmore.messages import (
     Aggregate,
     Cause,
+    Contribute,
     DeclinedError,
     Evaluate,
     Evaluated,
@@ -19,6 +20,7 @@ from fedmore.messages import (
     Instruction,
     Prepare,
     Ready,
+    Summarise,
     Train,
     Uploaded,
 )
@@ -29,6 +31,7 @@ from site_agent.dataset import Dataset
 from site_agent.home import SiteHome
 from site_agent.job import Job
 from site_agent.metrics import SiteMetrics
+from site_agent.seal.layout import STATISTICS
 from site_agent.seal.receipt import Contribution
 from site_agent.settings import DataSource, SiteSettings
 from tasks.base import Task, Tensors
@@ -68,29 +71,35 @@ class Worker:
 
     def prepare(self, instruction: Prepare) -> Ready:
         self._engagement = None
-        _, dataset, settings = self._engage(instruction)
+        job, dataset, settings = self._engage(instruction)
         return Ready(
             samples=dataset.count("train"),
             min_sites=settings.min_sites,
             synthetic=dataset.synthetic,
+            needs_statistics=bool(job.task.statistics_size),
         )
 
     def initialise(self, instruction: Initialise) -> Uploaded:
         job, _, _ = self._engage(instruction)
+        if job.task.statistics_size:
+            raise DeclinedError(Cause.SETTINGS, "This task starts from the sites' statistics.")
         weights = training.build_model(job.task).state_dict()
         alone = Contribution(site=self._site, samples=1, total=1, min_sites=1, parent=None)
         return self._upload(instruction, 0, job.seal(weights, 0, alone))
 
+    def summarise(self, instruction: Summarise) -> Uploaded:
+        job, dataset, settings = self._engage(instruction)
+        contribution = self._contribution(instruction, dataset, settings, parent=None)
+        statistics = {STATISTICS: training.local_statistics(job.task, dataset)}
+        weights = training.build_model(job.task).state_dict()
+        return self._upload(instruction, 0, job.seal(weights | statistics, 0, contribution))
+
     def train(self, instruction: Train) -> Uploaded:
         job, dataset, settings = self._engage(instruction)
-        policy.check_round(instruction, dataset.count("train"), job.task.settings.rounds, settings)
+        policy.check_round(instruction, job.task.settings.rounds)
         number = instruction.parent.round + 1
-        contribution = Contribution(
-            site=self._site,
-            samples=instruction.samples,
-            total=instruction.total,
-            min_sites=settings.min_sites,
-            parent=instruction.parent.identity,
+        contribution = self._contribution(
+            instruction, dataset, settings, instruction.parent.identity
         )
         # Asked again, after a broken transfer or a restart of the coordinator, it only seals again.
         start = (job.name, instruction.parent, dataset.source_digest)
@@ -115,6 +124,18 @@ class Worker:
             samples=dataset.count(instruction.split),
         )
         return Evaluated(totals=totals)
+
+    def _contribution(
+        self, instruction: Contribute, dataset: Dataset, settings: SiteSettings, parent: str | None
+    ) -> Contribution:
+        policy.check_contribution(instruction, dataset.count("train"), settings)
+        return Contribution(
+            site=self._site,
+            samples=instruction.samples,
+            total=instruction.total,
+            min_sites=settings.min_sites,
+            parent=parent,
+        )
 
     def _train_round(self, job: Job, dataset: Dataset, parent: Tensors, number: int) -> Tensors:
         seed = training.round_seed(job.task, self._site, number)

@@ -35,6 +35,10 @@ class Task(ABC, Generic[Settings]):
 
     # Before encryption: whatever depends on a file or a label.
 
+    def infer_settings(self, paths: Sequence[Path]) -> dict[str, Any]:
+        """Settings that were left out and that data can supply, such as a table's columns."""
+        return {}
+
     @abstractmethod
     def scan(self, path: Path) -> Catalogue:
         """List the data at `path`, without decoding it."""
@@ -58,6 +62,20 @@ class Task(ABC, Generic[Settings]):
     def synthesise(self, folder: Path, samples: int, seed: int) -> None:
         """Write synthetic data that `scan` can read."""
 
+    # Once, for a model that needs figures from the whole federation. They go by a sealed sum.
+
+    @property
+    def statistics_size(self) -> int:
+        return 0
+
+    def statistics(self, sample: Tensors) -> Tensor:
+        """That many float64 values, each to be averaged over all sites' training samples."""
+        raise NotImplementedError
+
+    def adopt_statistics(self, model: nn.Module, means: Tensor) -> None:
+        """Set the initial model's buffers from those averages."""
+        raise NotImplementedError
+
     # In each lane: these also run on noise, so they accept any real value.
 
     @abstractmethod
@@ -66,8 +84,10 @@ class Task(ABC, Generic[Settings]):
 
     def build_optimisers(self, model: nn.Module, progress: float) -> Sequence[Optimizer]:
         """Called for each round; `progress` runs from 0 towards 1 over the job."""
-        rate = self.settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
-        return [torch.optim.Adam(model.parameters(), rate, fused=True)]
+        return [torch.optim.Adam(model.parameters(), self.learning_rate(progress), fused=True)]
+
+    def learning_rate(self, progress: float) -> float:
+        return self.settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
 
     @abstractmethod
     def loss(self, model: nn.Module, batch: Tensors) -> Tensor: ...
@@ -94,4 +114,7 @@ class Task(ABC, Generic[Settings]):
 
     @abstractmethod
     def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
-        """One row of results for each input in `paths`, which may be files or folders."""
+        """One row of results for each input in `paths`, which may be files or folders.
+
+        An input that can be read but not answered has a row with its `problem`.
+        """

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any
 from fedmore.errors import FedmoreError, suggest
 from fedmore.validation import validate
 from tasks.angiography.settings import AngiographySettings
+from tasks.mnist.settings import MnistSettings
+from tasks.risk.settings import RiskSettings
 from tasks.settings import TaskSettings
+from tasks.wbc.settings import WbcSettings
 
 if TYPE_CHECKING:
     from tasks.base import Task
@@ -20,7 +23,12 @@ class Entry:
     task_class: str
 
 
-TASKS = {"angiography": Entry(AngiographySettings, "tasks.angiography.task:Angiography")}
+TASKS = {
+    "angiography": Entry(AngiographySettings, "tasks.angiography.task:Angiography"),
+    "mnist": Entry(MnistSettings, "tasks.mnist.task:Mnist"),
+    "risk": Entry(RiskSettings, "tasks.risk.task:Risk"),
+    "wbc": Entry(WbcSettings, "tasks.wbc.task:Wbc"),
+}
 
 
 def check_task_name(name: str) -> str:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from fedmore.cli.options import Json, TaskName, group
+from fedmore.cli.options import Assignments, Json, TaskName, as_options, group, job_values
 from fedmore.cli.output import say, say_json
 
 app = group("Check a task's data, or make synthetic data.")
@@ -12,14 +12,17 @@ app = group("Check a task's data, or make synthetic data.")
 @app.command()
 def check(
     task: TaskName,
-    path: Annotated[Path, typer.Argument(help="The data's folder.")],
+    path: Annotated[Path, typer.Argument(help="The data's folder, or its table.")],
+    assignments: Assignments = None,
     as_json: Json = False,
 ) -> None:
     """Read every file, and show what would be used and what skipped."""
     from tasks.inspection import inspect
     from tasks.registry import load_task
 
-    loaded = load_task({"task": task})
+    values = job_values(task, None, assignments)
+    inferred = load_task(values).infer_settings([path])
+    loaded = load_task(values | inferred)
     found = inspect(loaded, loaded.scan(path))
     if as_json:
         say_json(
@@ -28,6 +31,7 @@ def check(
                 "skipped": [vars(entry) for entry in (*found.skipped, *found.unreadable)],
                 "splits": found.tally(),
                 "synthetic": found.synthetic,
+                "settings": inferred,
             }
         )
     else:
@@ -36,6 +40,8 @@ def check(
             say(
                 f"  {split}: {', '.join(f'{n:,} {label}' for label, n in labels.items()) or 'none'}"
             )
+        if inferred:
+            say(f"For a job: {as_options(inferred)}")
         for entry in found.skipped:
             say(f"Skipped {entry.path}: {entry.reason}.")
         for entry in found.unreadable:

@@ -16,7 +16,7 @@ from fedmore.cli.options import (
     group,
     job_values,
 )
-from fedmore.cli.output import describe_metrics, note, say, say_json, say_table
+from fedmore.cli.output import HEADLINE_METRICS, describe_metrics, note, say, say_json, say_table
 from fedmore.errors import FedmoreError
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ def submit(
     from tasks.registry import resolve_settings
 
     settings = resolve_settings(job_values(task, rounds, assignments))
+    settings.require_complete()
     with _operator(folder) as operator:
         job = operator.submit(settings)
     note(f"Queued. Follow it with 'fedmore job watch {job}'.")
@@ -62,7 +63,7 @@ def list_jobs(as_json: Json = False, folder: OperatorFolder = OPERATOR_FOLDER) -
             status.state,
             f"{status.rounds_done}/{status.settings['rounds']}",
             "synthetic" if status.synthetic else "",
-            describe_metrics(status.test, ("accuracy", "auc")) if status.test else status.detail,
+            describe_metrics(status.test, HEADLINE_METRICS) if status.test else status.detail,
         )
         for status in overview.jobs
     ]

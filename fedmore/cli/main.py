@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import fedmore
-from fedmore.cli import audit, coordinator, data, job, key, operator, predict, simulate, site
+from fedmore.cli import audit, coordinator, data, job, key, operator, predict, simulate, site, wbc
 from fedmore.cli.options import group
 from fedmore.errors import FedmoreError
 from fedmore.files import is_disk_full
@@ -16,7 +16,7 @@ _SITE_EXTRA = {"PIL", "matplotlib", "numba", "pandas", "pydicom", "safetensors",
 app = group("Train medical models together, with a coordinator that sees no data, update or model.")
 app.command()(simulate.simulate)
 app.command()(predict.predict)
-for module in (data, key, coordinator, site, operator, job, audit):
+for module in (data, key, coordinator, site, operator, job, audit, wbc):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
 
 

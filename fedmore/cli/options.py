@@ -1,7 +1,11 @@
 """Arguments and options that several commands take."""
 
+import csv
+import io
 import os
+import shlex
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,6 +48,7 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A job setting, such as seed=1. Repeatable."),
 ]
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")]
 InvitationFile = Annotated[Path, typer.Argument(help="The file from 'coordinator invite'.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Monitor = Annotated[
@@ -60,12 +65,28 @@ def job_values(task: str, rounds: int | None, assignments: list[str] | None) -> 
         name, equals, value = (part.strip() for part in assignment.partition("="))
         if not (name and equals):
             raise FedmoreError(f"--set {assignment} has no value or no key.", "Write KEY=VALUE.")
-        name = name.lower().replace("-", "_")
-        if str(values.setdefault(name, value)) != value:
-            raise FedmoreError(
-                f"{name} is given twice, as {values[name]} and {value}.", "Keep one."
-            )
+        head, _, entry = name.lower().partition(".")
+        head = head.replace("-", "_")
+        table = values.setdefault(head, {}) if entry else values
+        if not isinstance(table, dict) or str(table.setdefault(entry or head, value)) != value:
+            raise FedmoreError(f"{name} is given twice.", "Keep one.")
     return values
+
+
+def as_options(values: Mapping[str, Any]) -> str:
+    """The reverse of `job_values`, for lists and tables of lists, ready to paste into a shell."""
+    words = []
+    for name, value in values.items():
+        entries = (
+            {f"{name}.{k}": v for k, v in value.items()}
+            if isinstance(value, dict)
+            else {name: value}
+        )
+        for key, items in entries.items():
+            line = io.StringIO()
+            csv.writer(line, lineterminator="").writerow(items)
+            words += ["--set", f"{key}={line.getvalue()}"]
+    return shlex.join(words)
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tasks.catalogue import Skipped
 
+HEADLINE_METRICS = ("accuracy", "auc", "mean_mape")
+
 _SKIPPED_SHOWN = 10
 
 
@@ -38,8 +40,29 @@ def note_skipped(skipped: Sequence["Skipped"]) -> None:
 
 
 def describe_metrics(metrics: Mapping[str, Any], names: Iterable[str] | None = None) -> str:
-    shown = [(name, metrics[name]) for name in names or metrics if name in metrics]
-    return ", ".join(f"{n} {v:.4f}" if isinstance(v, float) else f"{n} {v}" for n, v in shown)
+    """Those that are single numbers."""
+    shown = ((name, metrics.get(name)) for name in names or metrics)
+    return ", ".join(f"{n} {_figure(v)}" for n, v in shown if isinstance(v, int | float))
+
+
+def say_metric_table(metrics: Mapping[str, Any]) -> None:
+    """Those that have a value for each class, output or band."""
+    if columns := {name: value for name, value in metrics.items() if isinstance(value, dict)}:
+        keys = dict.fromkeys(key for column in columns.values() for key in column)
+        rows = (
+            [key, *(_figure(c[key]) if key in c else "" for c in columns.values())] for key in keys
+        )
+        say_table([["", *columns], *rows])
+
+
+def _figure(value: float) -> str:
+    return (
+        str(value)
+        if isinstance(value, int)
+        else f"{value:.4f}"
+        if value >= 0.001
+        else f"{value:.2g}"
+    )
 
 
 def _printable(text: str) -> str:

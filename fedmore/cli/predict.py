@@ -3,14 +3,16 @@ from typing import Annotated
 
 import typer
 
-from fedmore.cli.options import Json
-from fedmore.cli.output import note, note_skipped, say_json, say_table
+from fedmore.cli.options import Csv, Json
+from fedmore.cli.output import note, note_skipped
+from fedmore.cli.rows import say_rows
 
 
 def predict(
     model: Annotated[Path, typer.Argument(help="From 'simulate' or 'site export'.")],
     paths: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")],
     as_json: Json = False,
+    as_csv: Csv = False,
 ) -> None:
     """Apply an exported model to new data."""
     from site_agent.model_file import ModelFile
@@ -23,8 +25,4 @@ def predict(
     note_skipped([row for row in results if isinstance(row, Skipped)])
     if model_file.provenance.synthetic:
         note("This model was trained on synthetic data.")
-    if as_json:
-        say_json(rows)
-    else:
-        cells = [[f"{v:.4f}" if isinstance(v, float) else v for v in row.values()] for row in rows]
-        say_table([list(rows[0]), *cells])
+    say_rows(rows, as_json, as_csv)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from fedmore.cli.output import describe_metrics, note, say
+from fedmore.cli.output import HEADLINE_METRICS, describe_metrics, note, say, say_metric_table
 from fedmore.status import JobReport, JobStatus, RoundReport, State
 
 
@@ -46,6 +46,7 @@ def say_result(report: JobReport) -> None:
     if status.test:
         data = "synthetic test data" if status.synthetic else "test data"
         say(f"On {data}: {describe_metrics(status.test)}.")
+        say_metric_table(status.test)
     else:
         say("There are no test figures: no site has enough test samples to report on.")
 
@@ -56,5 +57,5 @@ def _describe_round(row: RoundReport, status: JobStatus) -> str:
     line += f"  {len(row.sites)} sites"
     if row.validation:
         data = "synthetic validation" if status.synthetic else "validation"
-        line += f"  {data} {describe_metrics(row.validation, ('accuracy', 'auc', 'loss'))}"
+        line += f"  {data} {describe_metrics(row.validation, (*HEADLINE_METRICS, 'loss'))}"
     return line + "".join(f"\n  without {site}: {why}" for site, why in row.left_out.items())

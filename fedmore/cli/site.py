@@ -6,6 +6,7 @@ import typer
 
 from fedmore.cli.options import (
     SITE_FOLDER,
+    Assignments,
     InvitationFile,
     Json,
     Monitor,
@@ -15,6 +16,7 @@ from fedmore.cli.options import (
     ask_passphrase,
     given,
     group,
+    job_values,
 )
 from fedmore.cli.output import note, note_skipped, say, say_json, say_table
 from fedmore.errors import FedmoreError
@@ -49,17 +51,20 @@ def init(
 @app.command()
 def add(
     task: TaskName,
-    path: Annotated[Path, typer.Argument(help="The data's folder. It is only ever read.")],
+    path: Annotated[Path, typer.Argument(help="The data's folder or table. It is only read.")],
+    assignments: Assignments = None,
     folder: SiteFolder = SITE_FOLDER,
 ) -> None:
     """Offer data for a task. The site takes part in no other task."""
     from site_agent.settings import DataSource
     from tasks.catalogue import SPLITS
-    from tasks.registry import load_task
+    from tasks.fitting import load_task_for
 
     home = _home(folder)
-    catalogue = load_task({"task": task}).scan(path)
-    home.add_data(task, DataSource(path=path.absolute()))
+    values = job_values(task, None, assignments)
+    catalogue = load_task_for(values, [path]).scan(path)
+    del values["task"]
+    home.add_data(task, DataSource(path=path.absolute(), check_with=values))
     note_skipped(catalogue.skipped)
     counts = ", ".join(f"{catalogue.count(split):,} {split}" for split in SPLITS)
     say(f"Added {'synthetic ' if catalogue.synthetic else ''}data for {task}: {counts}.")

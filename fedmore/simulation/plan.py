@@ -10,6 +10,7 @@ from fedmore.limits import MAX_SITES
 from site_agent.settings import DataSource
 from tasks.base import Task
 from tasks.catalogue import Skipped
+from tasks.fitting import load_task_for
 from tasks.registry import load_task
 
 DEFAULT_SITES = 3
@@ -50,6 +51,7 @@ class Plan:
             samples = max(task.synthetic_samples, _FEWEST_SYNTHETIC_SAMPLES_A_SITE * len(names))
             return cls(task, shares, [], synthetic=True, samples_to_synthesise=samples)
 
+        task = load_task_for(task.settings.as_given(), data)
         catalogues = {path.absolute(): task.scan(path) for path in data}
         for name, source in shares.items():
             if not catalogues[source.path].part(*source.part).count("train"):

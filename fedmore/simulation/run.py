@@ -16,11 +16,13 @@ from fedmore.logs import read_log
 from fedmore.messages import Cause
 from fedmore.operator import Operator
 from fedmore.rpc.connection import UnreachableError
+from fedmore.settings import JobSettings
 from fedmore.simulation.federation import LocalFederation
 from fedmore.simulation.plan import SYNTHETIC_DATA, Plan
 from fedmore.status import JobReport, JobStatus, State
 from site_agent.export import export_model
 from site_agent.training import build_model
+from tasks.fitting import load_task_for
 from tasks.synthetic import write_synthetic_data
 
 MODEL_FILE = "model.safetensors"
@@ -57,7 +59,8 @@ def run(plan: Plan, out: Path, port: int | None, show: Callable[[JobReport], Non
         with federation.running(address, task.settings.task, plan.shares) as operator:
             if samples := plan.samples_to_synthesise:
                 write_synthetic_data(task, folder / SYNTHETIC_DATA.name, samples, seed=0)
-            report = _run_job(federation, operator, plan, show)
+                task = load_task_for(task.settings.as_given(), [folder / SYNTHETIC_DATA.name])
+            report = _run_job(federation, operator, task.settings, show)
             site = federation.sites[report.rounds[-1].sites[0]]
             export_model(site, report.status.job, out / MODEL_FILE)
     parameters = sum(parameter.numel() for parameter in build_model(task).parameters())
@@ -87,14 +90,17 @@ def _workspace(out: Path) -> Iterator[Path]:
 
 
 def _run_job(
-    federation: LocalFederation, operator: Operator, plan: Plan, show: Callable[[JobReport], None]
+    federation: LocalFederation,
+    operator: Operator,
+    settings: JobSettings,
+    show: Callable[[JobReport], None],
 ) -> JobReport:
     try:
         # With a quorum below the number of sites, the first would otherwise start alone.
         while not all(operator.overview().sites.values()):
             federation.require_running()
             time.sleep(0.1)
-        for report in operator.follow(operator.submit(plan.task.settings)):
+        for report in operator.follow(operator.submit(settings)):
             federation.require_running()
             _stop_on_refusal(federation, report.status)
             show(report)

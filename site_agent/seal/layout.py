@@ -21,6 +21,11 @@ WIDE_BOUND = 2.0**40
 _WIDE_STEPS = (2.0**10, 2.0**-11, 2.0**-32)
 """A wide value has a word for each. The lower two stay within 2^20, so 1,000 of them add safely."""
 
+STATISTICS = "statistics"
+_STATISTICS_BOUND = 2.0**82
+_STATISTICS_STEPS = tuple(2.0**power for power in range(52, -100, -21))
+"""Means of squares span twice the range of their values, and variances need every digit."""
+
 _BLOCK = 2**16
 
 
@@ -59,6 +64,10 @@ class Layout:
                 for name, value in model.state_dict().items()
             )
         )
+
+    def with_statistics(self, size: int) -> Self:
+        slot = Slot(STATISTICS, (size,), torch.float64, _STATISTICS_BOUND, _STATISTICS_STEPS)
+        return type(self)((*self.slots, slot))
 
     @property
     def size(self) -> int:

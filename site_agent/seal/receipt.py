@@ -27,6 +27,7 @@ class RejectedError(FedmoreError):
 
 class Kind(StrEnum):
     INITIAL = "initial"
+    STATISTICS = "statistics"
     UPDATE = "update"
 
 
@@ -85,7 +86,7 @@ def check_together(receipts: Sequence[Receipt], subject: Subject, layout_digest:
     parts = [receipt.contribution for receipt in receipts]
     if len({part.site for part in parts}) != len(parts):
         raise RejectedError("a site is counted twice")
-    needed = max([2 if subject.kind == Kind.UPDATE else 1, *(part.min_sites for part in parts)])
+    needed = max([1 if subject.kind == Kind.INITIAL else 2, *(part.min_sites for part in parts)])
     if len(parts) < needed:
         raise RejectedError(f"it has too few sites, {len(parts)} where {needed} are required")
     if len({part.parent for part in parts}) != 1:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tasks.layered import initialise_for_sigmoids
+
 SIDE = 256
 
 _CHANNELS = (1, 4, 8, 16, 32)
@@ -30,7 +32,7 @@ class Network(nn.Sequential):
             nn.Dropout(_DROPOUT),
             nn.Linear(_HIDDEN, 1),
         )
-        self._initialise()
+        initialise_for_sigmoids(self)
 
     def forward(self, frames: Tensor) -> Tensor:
         features = self._first_three_layers(frames)
@@ -46,18 +48,7 @@ class Network(nn.Sequential):
         weight, bias = self.get_parameter("0.weight"), self.get_parameter("0.bias")
         shifted = [functional.pad(weight, (x, 1 - x, y, 1 - y)) for y in (0, 1) for x in (0, 1)]
         kernels = torch.cat(shifted).contiguous(memory_format=torch.channels_last)
+        frames = frames.to(memory_format=torch.channels_last)
         pixels = functional.conv2d(frames, kernels, bias.repeat(4), stride=2, padding=1).sigmoid()
         averaging = torch.eye(len(bias), dtype=bias.dtype, device=bias.device).repeat(4, 1) / 4
         return (pixels.movedim(1, -1) @ averaging).movedim(-1, 1)
-
-    @torch.no_grad()
-    def _initialise(self) -> None:
-        weighted = [layer for layer in self if isinstance(layer, nn.Conv2d | nn.Linear)]
-        for layer in weighted:
-            nn.init.xavier_uniform_(layer.weight)
-            layer.get_parameter("bias").zero_()
-        # sigmoid(2x) = (tanh(x) + 1) / 2, so the sigmoid starts out as a tanh would, around zero.
-        first, second = weighted[:2]
-        first.weight.mul_(2)
-        second.weight.mul_(2)
-        second.get_parameter("bias").copy_(-second.weight.sum((1, 2, 3)) / 2)

@@ -1,15 +1,13 @@
 from pydantic import Field
 
-from tasks.settings import TaskSettings
+from fedmore.settings import Rounds
+from tasks.settings import BatchSize, LayeredSettings, LearningRate
 
 
-class AngiographySettings(TaskSettings):
-    rounds: int = Field(default=32, ge=1, le=100_000)
-    """How many times the sites train and their updates are averaged."""
-    batch_size: int = Field(default=8, ge=1, le=65_536)
-    """Samples in each step."""
-    learning_rate: float = Field(default=1.2e-3, gt=0, le=1000)
-    """The first round's rate. It falls along a half cosine over the rounds."""
+class AngiographySettings(LayeredSettings):
+    rounds: Rounds = 32
+    batch_size: BatchSize = 8
+    learning_rate: LearningRate = 1.2e-3
     max_shift: int = Field(default=14, ge=0, le=64)
     """The most pixels by which a training frame is moved at random, in each direction."""
     max_rotation: float = Field(default=5, ge=0, le=45)

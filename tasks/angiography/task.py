@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional
 
 from fedmore.totals import BinaryTotals
@@ -15,10 +15,11 @@ from tasks.angiography.frames import filled_frames
 from tasks.angiography.model import SIDE, Network
 from tasks.angiography.settings import AngiographySettings
 from tasks.angiography.synthetic import write_angiograms
-from tasks.base import Infer, Task, Tensors
+from tasks.base import Infer, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
 from tasks.intake.images import find_images
 from tasks.intake.labelled_images import scan_labelled_images
+from tasks.layered import LayeredTask, with_channels_last
 
 LABELS = ("LCA", "RCA")
 """The negative class, then the positive."""
@@ -26,13 +27,15 @@ LABELS = ("LCA", "RCA")
 _FRAMES_TO_PREDICT_FROM = 5
 
 
-class Angiography(Task[AngiographySettings]):
+class Angiography(LayeredTask[AngiographySettings]):
+    criterion = nn.BCEWithLogitsLoss()
+
     def scan(self, path: Path) -> Catalogue:
         return scan_labelled_images(path, LABELS)
 
     def prepare(self, record: Record) -> Iterator[Tensors]:
         target = torch.tensor([float(LABELS.index(record.fields["label"]))])
-        yield {"image": filled_frames(record.path, most=1)[0], "target": target}
+        yield {"input": filled_frames(record.path, most=1)[0], "target": target}
 
     def augment(self, sample: Tensors, random: Generator) -> Tensors:
         """Move, turn and zoom as another run of the C-arm might. Mirroring would swap the sides."""
@@ -44,30 +47,20 @@ class Angiography(Task[AngiographySettings]):
             [[cos, -sin, 2 * right * shift / SIDE], [sin, cos, 2 * down * shift / SIDE]],
             dtype=torch.float32,
         )
-        image = sample["image"].float().unsqueeze(0)
+        image = sample["input"].float().unsqueeze(0)
         grid = functional.affine_grid(pose.unsqueeze(0), list(image.shape), align_corners=False)
         moved = functional.grid_sample(image, grid, padding_mode="border", align_corners=False)
-        return {**sample, "image": moved[0].half()}
+        return {**sample, "input": moved[0].half()}
 
     def synthesise(self, folder: Path, samples: int, seed: int) -> None:
         write_angiograms(folder, samples, seed)
 
-    def build_model(self) -> nn.Module:
-        network = Network()
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
-
-    def loss(self, model: nn.Module, batch: Tensors) -> Tensor:
-        logits = self.infer(model, batch)["logit"]
-        return functional.binary_cross_entropy_with_logits(logits, batch["target"])
-
-    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
-        return {
-            "logit": model(inputs["image"].to(torch.float32, memory_format=torch.channels_last))
-        }
+    def build_model(self) -> nn.Sequential:
+        return with_channels_last(Network())
 
     def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> BinaryTotals:
         batch = self.collate(samples)
-        return BinaryTotals.count(infer({"image": batch["image"]})["logit"], batch["target"])
+        return BinaryTotals.count(infer({"input": batch["input"]})["output"], batch["target"])
 
     def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
         for found in find_images(paths):
@@ -75,6 +68,6 @@ class Angiography(Task[AngiographySettings]):
                 yield found
                 continue
             frames = filled_frames(found, _FRAMES_TO_PREDICT_FROM)
-            right = float(infer({"image": frames})["logit"].sigmoid().mean())
+            right = float(infer({"input": frames})["output"].sigmoid().mean())
             label, probability = LABELS[right > 0.5], max(right, 1 - right)
             yield {"path": str(found), "label": label, "probability": probability}

@@ -37,6 +37,11 @@ def stated_patient(row: Row) -> str:
     return next((row.cells[name] for name in PATIENT_COLUMNS if row.cells.get(name)), "")
 
 
+def identify(row: Row) -> dict[str, str | int]:
+    """What tells a reader which row a result is for."""
+    return {"path": str(row.path), "line": row.line, "patient": stated_patient(row)}
+
+
 def choice(row: Row, column: str, spellings: Mapping[str, Value]) -> Value:
     text = row.cells[column]
     if category_name(text) not in spellings:

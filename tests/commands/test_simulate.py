@@ -138,7 +138,7 @@ def test_nothing_at_the_coordinator_correlates_with_the_weights(result, out, mod
 def test_no_site_folder_holds_a_readable_sample_model_or_key(result, out, model, task, angiograms):
     middle = slice(70_000, 70_032)
     records = task.scan(angiograms).records
-    private = [next(task.prepare(r))["image"].numpy().tobytes()[middle] for r in records]
+    private = [next(task.prepare(r))["input"].numpy().tobytes()[middle] for r in records]
     private += [record.path.read_bytes()[1000:1032] for record in records]
     private += [max(model.weights.values(), key=torch.numel).numpy().tobytes()[middle]]
     for site in SITES:

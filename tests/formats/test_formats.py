@@ -76,7 +76,7 @@ def test_a_vault_and_its_audit_log(v1, key):
     model = ModelFile.from_bytes(home.vault.get("model.job"), "the sample")
     assert model.weights["weight"].tolist() == [2, 0, 1]
     (sample,) = Dataset(home.vault, "samples.angiography").samples("train", [0])
-    assert sample["image"].tolist() == [0, 1, 2, 3]
+    assert sample["input"].tolist() == [0, 1, 2, 3]
     assert audit.verify(home.folder).entries == 2
 
     path = home.vault.path("shared-key")

@@ -65,8 +65,13 @@ def test_approval_is_for_one_job(ledger):
 def test_a_round_that_does_not_fit_is_declined(change, cause):
     fields = {"parent": aggregate(4), "samples": 20, "total": 60, "invited": 3}
     good = Train(job="job", settings={}, key_fingerprint="k", **fields)
-    policy.check_round(good, 20, 5, SETTINGS)
-    assert cause_of(policy.check_round, good.model_copy(update=change), 20, 5, SETTINGS) == cause
+
+    def check(instruction):
+        policy.check_round(instruction, rounds=5)
+        policy.check_contribution(instruction, 20, SETTINGS)
+
+    check(good)
+    assert cause_of(check, good.model_copy(update=change)) == cause
 
 
 def test_a_step_back_is_recorded_and_keeps_the_further_model(ledger, tmp_path):

@@ -46,10 +46,10 @@ def test_samples_come_back_as_prepared_and_follow_their_source(vault, angiograms
     record = next(record for record in catalogue.records if record.split == "train")
 
     def first_sample():
-        return next(Dataset.prepare(vault, TASK, catalogue).samples("train", [0]))["image"]
+        return next(Dataset.prepare(vault, TASK, catalogue).samples("train", [0]))["input"]
 
     before = first_sample()
-    assert torch.equal(before, next(TASK.prepare(record))["image"])
+    assert torch.equal(before, next(TASK.prepare(record))["input"])
     stored = vault.path("samples.angiography").read_bytes()
     first_sample()
     assert vault.path("samples.angiography").read_bytes() == stored

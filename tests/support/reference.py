@@ -40,7 +40,7 @@ def table(model, without=None):
     rows = ["| key | default | range | meaning |", "|---|---|---|---|"]
     for name, field in model.model_fields.items():
         if name not in known or known[name].default != field.default:
-            meaning = " ".join(field.description.split())
+            meaning = " ".join((field.description or known[name].description).split())
             rows.append(
                 f"| `{name}` | {describe_default(field)} | {describe_range(field)} | {meaning} |"
             )

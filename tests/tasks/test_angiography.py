@@ -87,6 +87,6 @@ def test_augmentation_never_mirrors():
     image[..., :128] = 1
     random = np.random.default_rng(0)
     for _ in range(30):
-        moved = TASK.augment({"image": image}, random)["image"]
+        moved = TASK.augment({"input": image}, random)["input"]
         assert moved[..., :64].min() == 1
         assert moved[..., -64:].max() == 0

@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedmore.cli.options import Csv, Json, group
+from fedmore.cli.output import note_skipped, say
+from fedmore.cli.rows import say_rows
+from fedmore.errors import FedmoreError
+
+app = group("Personalise the whole-body circulation model, with no trained network.")
+
+Table = Annotated[Path, typer.Argument(help="Measurements, as CSV or Excel: see docs/wbc.md.")]
+
+
+@app.command()
+def personalise(table: Table, as_json: Json = False, as_csv: Csv = False) -> None:
+    """Fit the circulation to each row, and give its twelve measures."""
+    from tasks.wbc.answers import fit_cases, result_row
+    from tasks.wbc.measurements import read_cases
+
+    cases, skipped = read_cases([table])
+    note_skipped(skipped)
+    say_rows(list(map(result_row, cases, fit_cases(cases))), as_json, as_csv)
+
+
+@app.command()
+def loop(
+    table: Table,
+    patient: Annotated[str | None, typer.Option(help="Whose, by the patient column.")] = None,
+    line: Annotated[int | None, typer.Option(help="Whose, by the line in the file.")] = None,
+    out: Annotated[Path, typer.Option(help="A new PNG, SVG or PDF file.")] = Path("loop.png"),
+) -> None:
+    """Plot one patient's pressure-volume loops."""
+    from fedmore.files import require_new_file
+    from tasks.intake.table_records import stated_patient
+    from tasks.wbc.loop import draw_loops
+    from tasks.wbc.measurements import read_cases
+
+    require_new_file(out)
+    if out.suffix.lower() not in {".png", ".svg", ".pdf"}:
+        raise FedmoreError(f"Cannot write a picture as {out}.", "End it in .png, .svg or .pdf.")
+    chosen = [
+        case
+        for case in read_cases([table])[0]
+        if patient in {None, stated_patient(case.row)} and line in {None, case.row.line}
+    ]
+    if len(chosen) != 1:
+        raise FedmoreError(f"{len(chosen):,} rows match.", "Choose one with --patient or --line.")
+    draw_loops(chosen[0]).savefig(out, dpi=150)
+    say(f"Wrote {out}.")

@@ -1,0 +1,26 @@
+"""Evaluation totals: sums and fixed-bin histograms, which add across batches and sites.
+
+Metrics are worked out from the pooled totals, never averaged from the sites' own metrics.
+"""
+
+from collections.abc import Iterable
+from functools import reduce
+from operator import add
+from typing import Annotated
+
+from pydantic import Field
+
+from fedmore.totals.base import Metrics
+from fedmore.totals.binary import BinaryTotals, RiskTotals
+from fedmore.totals.classes import ClassTotals
+from fedmore.totals.regression import RegressionTotals
+
+__all__ = ["BinaryTotals", "ClassTotals", "Metrics", "RegressionTotals", "RiskTotals", "Totals"]
+
+Totals = Annotated[
+    BinaryTotals | RiskTotals | ClassTotals | RegressionTotals, Field(discriminator="kind")
+]
+
+
+def pool(parts: Iterable[Totals]) -> Totals:
+    return reduce(add, parts)
