@@ -1,10 +1,10 @@
-"""What the coordinator tells an operator."""
+"""What the coordinator tells operators and sites about jobs."""
 
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from fedmore.messages import Refusal
+from fedmore.messages import Aggregate, Refusal
 from fedmore.totals import Metrics
 from fedmore.validation import Strict
 
@@ -52,6 +52,15 @@ class RoundReport(Strict):
 class JobReport(Strict):
     status: JobStatus
     rounds: list[RoundReport]
+
+
+class JobBrief(Strict):
+    """What a site of the job may ask. Receipts vouch for the settings, and nothing for the rest."""
+
+    settings: dict[str, Any]
+    state: State
+    synthetic: bool
+    latest: Aggregate | None
 
 
 class Overview(Strict):

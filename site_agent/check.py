@@ -63,7 +63,7 @@ def check_site(home: SiteHome) -> Iterator[Finding]:
         yield Finding("data", Outcome.FAILED, "None is offered.", "Run 'fedmore site add'.")
     yield _attempt("disk", checks.disk)
     yield _attempt("device", lambda: describe_device(choose_device(settings.device)))
-    yield _attempt("audit", lambda: f"{audit.verify(home.folder).entries:,} entries are intact.")
+    yield _attempt("audit", lambda: f"Intact, to entry {audit.verify(home.folder).entries:,}.")
 
 
 def _check_settings(home: SiteHome) -> str:

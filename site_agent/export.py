@@ -1,5 +1,6 @@
 """Taking a job's model out of the vault, decrypted."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from fedmore.errors import FedmoreError
@@ -17,12 +18,16 @@ def export_model(home: SiteHome, name: str | None, target: Path) -> ModelFile:
     require_new_file(target)
     if name is None:
         if not (trained := home.vault.names("model")):
-            raise FedmoreError("This site has no model yet.", "Wait for a job to train one.")
+            raise FedmoreError("This site has no model yet.", "Wait for a job, or name one.")
         name = trained[-1]
-    model = _newest(home, Job(home, name, load_task(home.ledger.entry(name).settings)))
+    model = _kept(home, name)
+    if not model or model.provenance.aggregate.round < model.provenance.settings["rounds"]:
+        try:
+            model = _fetch(home, name)
+        except FedmoreError:
+            if not model:
+                raise
     aggregate = model.provenance.aggregate
-    if not aggregate.round:
-        raise FedmoreError(f"The job {name} has not finished a round yet.", "Try again later.")
     home.audit.record(
         "exported",
         job=name,
@@ -34,18 +39,25 @@ def export_model(home: SiteHome, name: str | None, target: Path) -> ModelFile:
     return model
 
 
-def _newest(home: SiteHome, job: Job) -> ModelFile:
-    """A site that was away at the end catches up. Failing that, it gives what it has."""
-    try:
-        kept = job.kept_model()
-    except DamagedVaultError:
-        kept = None
-    if kept and kept.provenance.aggregate.round == job.task.settings.rounds:
-        return kept
-    try:
-        with home.connect() as connection:
-            return job.open(connection, transfer.latest_aggregate(connection, job.name))
-    except FedmoreError:
-        if kept is None:
-            raise
-        return kept
+def _kept(home: SiteHome, name: str) -> ModelFile | None:
+    with suppress(DamagedVaultError):
+        if name in home.vault.names("model"):
+            model = Job(home, name, load_task(home.ledger.entry(name).settings)).kept_model()
+            return model if model and model.provenance.aggregate.round else None
+    return None
+
+
+def _fetch(home: SiteHome, name: str) -> ModelFile:
+    """For a site that was away at the end, or has been restored from an earlier backup."""
+    with home.connect() as connection:
+        brief = transfer.job_brief(connection, name)
+        if not (brief.latest and brief.latest.round):
+            hint = "So it has no model." if brief.state.has_ended else "Try again later."
+            raise FedmoreError(f"The job {name} has finished no round, and is {brief.state}.", hint)
+        task = load_task(brief.settings)
+        home.ledger.admit(name, task.settings)
+        if brief.synthetic:
+            home.ledger.note_synthetic(name)
+        job = Job(home, name, task)
+        model = job.open(connection, brief.latest)
+        return job.kept_model() or model

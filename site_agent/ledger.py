@@ -29,7 +29,7 @@ class Ledger:
         content = self._vault.get(f"job.{job}") if "/" not in job else None
         if content is None:
             raise FedmoreError(
-                f"This site has not been asked to take part in a job called {job!r}.",
+                f"This site has no record of a job called {job!r}.",
                 "'fedmore site jobs' lists those it knows.",
             )
         return Entry.model_validate_json(content)

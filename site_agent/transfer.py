@@ -11,6 +11,7 @@ from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.connection import CALL_SECONDS, Connection, RefusedError, UnreachableError
 from fedmore.rpc.federation_pb2_grpc import SitesStub
 from fedmore.sealed import DamagedError, Sealed, largest_size
+from fedmore.status import JobBrief
 
 Result = TypeVar("Result")
 
@@ -46,10 +47,10 @@ def download(connection: Connection, job: str, aggregate: Aggregate, word_count:
         raise
 
 
-def latest_aggregate(connection: Connection, job: str) -> Aggregate:
+def job_brief(connection: Connection, job: str) -> JobBrief:
     with connection.calling() as channel:
-        document = SitesStub(channel).Latest(pb.JobName(job=job), timeout=CALL_SECONDS)
-    return Aggregate.model_validate_json(document.json)
+        document = SitesStub(channel).Brief(pb.JobName(job=job), timeout=CALL_SECONDS)
+    return JobBrief.model_validate_json(document.json)
 
 
 def _patience(size: int) -> float:

@@ -113,6 +113,7 @@ class Worker:
         job, dataset, settings = self._engage(instruction)
         weights = job.open(self._connection, instruction.aggregate).weights
         if dataset.count(instruction.split) < settings.min_samples:
+            self._log.info("withheld_totals", split=instruction.split, reason="min_samples")
             return Evaluated(totals=None)
         model = training.EncryptedModel(job.task, job.key, weights, self._device)
         totals = training.evaluate(job.task, model, dataset, instruction.split)

@@ -23,6 +23,7 @@ from fedmore.messages import Aggregate
 from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.federation_pb2_grpc import SitesServicer
 from fedmore.rpc.versions import require_compatible
+from fedmore.status import JobBrief, State
 
 Item = TypeVar("Item")
 
@@ -82,12 +83,17 @@ class SitesService(SitesServicer):
                 for data in self._while_allowed(caller, iter(partial(file.read, CHUNK_BYTES), b"")):
                     yield pb.Chunk(data=data)
 
-    def Latest(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Document:
+    def Brief(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Document:
         with self._access.admit(context, Role.SITE) as caller:
-            if not (rows := self._kept(request.job, caller)):
-                raise RefusalError(StatusCode.NOT_FOUND, "The job has no model yet.")
-            aggregate = Aggregate(round=rows[-1].number, identity=rows[-1].identity)
-            return pb.Document(json=aggregate.model_dump_json())
+            rows, job = self._kept(request.job, caller), self._parts.jobs.get(request.job)
+            latest = Aggregate(round=rows[-1].number, identity=rows[-1].identity) if rows else None
+            brief = JobBrief(
+                settings=job.settings,
+                state=State(job.state),
+                synthetic=job.synthetic,
+                latest=latest,
+            )
+            return pb.Document(json=brief.model_dump_json())
 
     def _kept(self, job: str, caller: Caller) -> list[RoundRow]:
         allowed = self._parts.jobs.get(job).settings["sites"]

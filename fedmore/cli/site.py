@@ -1,6 +1,9 @@
+import json
 import signal
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,6 +26,7 @@ from fedmore.errors import FedmoreError
 
 if TYPE_CHECKING:
     from fedmore.more.key import SharedKey
+    from fedmore.status import State
     from site_agent.home import SiteHome
 
 app = group("Set up and run a hospital's site agent.")
@@ -103,23 +107,25 @@ def run(folder: SiteFolder = SITE_FOLDER) -> None:
 def jobs(as_json: Json = False, folder: SiteFolder = SITE_FOLDER) -> None:
     """List the jobs that this site has been asked to take part in, with their settings."""
     home = _home(folder)
-    rows = [
+    entries = home.ledger.entries()
+    states = _states(home, entries)
+    rows: list[dict[str, Any]] = [
         {
             "job": job,
+            "state": states.get(job),
             "round": entry.highest.round if entry.highest else 0,
             "approved": home.ledger.is_approved(job),
             "settings": entry.settings,
         }
-        for job, entry in home.ledger.entries().items()
+        for job, entry in entries.items()
     ]
     if as_json:
         return say_json(rows)
-    needs_approval = home.read_settings().require_approval
-    for job, entry in home.ledger.entries().items():
-        waiting = needs_approval and not home.ledger.is_approved(job)
-        reached = entry.highest.round if entry.highest else 0
-        say(f"{job}: {'not approved' if waiting else f'round {reached}'}")
-        say_table((f"  {name}", value) for name, value in entry.settings.items())
+    for row in rows:
+        unapproved = home.read_settings().require_approval and not row["approved"]
+        reached = "not approved" if unapproved else f"this site has round {row['round']}"
+        say(f"{row['job']}: {row['state'] or 'state unknown'}, {reached}")
+        say_table((f"  {name}", json.dumps(value)) for name, value in row["settings"].items())
     return None if rows else say("This site has not been asked to take part in any job.")
 
 
@@ -129,8 +135,11 @@ def approve(
     folder: SiteFolder = SITE_FOLDER,
 ) -> None:
     """Let a job run here, with exactly the settings that 'site jobs' shows."""
-    _home(folder).ledger.approve(job)
-    say(f"Approved {job}. The site joins it within half a minute.")
+    home = _home(folder)
+    if (state := _states(home, [job]).get(job)) and state.has_ended:
+        raise FedmoreError(f"The job {job} is over: {state}.", "There is nothing to approve.")
+    home.ledger.approve(job)
+    say(f"Approved {job}. A running agent takes it up within half a minute.")
 
 
 @app.command()
@@ -146,7 +155,7 @@ def export(
     model = export_model(home, job, out).provenance
     done, planned = model.aggregate.round, model.settings["rounds"]
     say(f"Wrote round {done} of {planned} of {model.job} to {out}.")
-    say(f"Aggregate {model.aggregate.identity}: the same at every site that has this model.")
+    say(f"Aggregate {model.aggregate.identity}: sites that see the same have the same model.")
     if model.synthetic:
         note("This model was trained on synthetic data.")
 
@@ -175,6 +184,19 @@ def _home(folder: Path) -> "SiteHome":
     from site_agent.home import SiteHome
 
     return SiteHome.open(folder)
+
+
+def _states(home: "SiteHome", names: Iterable[str]) -> dict[str, "State"]:
+    """As far as the coordinator can be asked."""
+    from fedmore.rpc.connection import RefusedError, UnreachableError
+    from site_agent.transfer import job_brief
+
+    states = {}
+    with suppress(UnreachableError), home.connect() as connection:
+        for name in names:
+            with suppress(RefusedError):
+                states[name] = job_brief(connection, name).state
+    return states
 
 
 def _unlock(path: Path) -> "SharedKey":

@@ -57,7 +57,8 @@ def calling(address: str) -> Iterator[None]:
             raise RefusedError(error.code(), error.details() or error.code().name) from None
         raise UnreachableError(
             f"Cannot reach the coordinator at {address} ({error.details()}).",
-            "Check that it is running, and that this machine may connect to that port.",
+            "Check that it is running, and that this machine may connect to that port, "
+            "through the proxy if one is set.",
         ) from None
 
 

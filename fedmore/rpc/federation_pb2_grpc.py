@@ -211,8 +211,8 @@ class SitesStub:
                 request_serializer=fedmore_dot_rpc_dot_federation__pb2.AggregateName.SerializeToString,
                 response_deserializer=fedmore_dot_rpc_dot_federation__pb2.Chunk.FromString,
                 _registered_method=True)
-        self.Latest = channel.unary_unary(
-                '/fedmore.rpc.Sites/Latest',
+        self.Brief = channel.unary_unary(
+                '/fedmore.rpc.Sites/Brief',
                 request_serializer=fedmore_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
                 response_deserializer=fedmore_dot_rpc_dot_federation__pb2.Document.FromString,
                 _registered_method=True)
@@ -242,8 +242,8 @@ class SitesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Latest(self, request, context):
-        """Gives fedmore.messages.Aggregate: the newest of a job.
+    def Brief(self, request, context):
+        """Gives fedmore.status.JobBrief.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -267,8 +267,8 @@ def add_SitesServicer_to_server(servicer, server):
                     request_deserializer=fedmore_dot_rpc_dot_federation__pb2.AggregateName.FromString,
                     response_serializer=fedmore_dot_rpc_dot_federation__pb2.Chunk.SerializeToString,
             ),
-            'Latest': grpc.unary_unary_rpc_method_handler(
-                    servicer.Latest,
+            'Brief': grpc.unary_unary_rpc_method_handler(
+                    servicer.Brief,
                     request_deserializer=fedmore_dot_rpc_dot_federation__pb2.JobName.FromString,
                     response_serializer=fedmore_dot_rpc_dot_federation__pb2.Document.SerializeToString,
             ),
@@ -366,7 +366,7 @@ class Sites:
             _registered_method=True)
 
     @staticmethod
-    def Latest(request,
+    def Brief(request,
             target,
             options=(),
             channel_credentials=None,
@@ -379,7 +379,7 @@ class Sites:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/fedmore.rpc.Sites/Latest',
+            '/fedmore.rpc.Sites/Brief',
             fedmore_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
             fedmore_dot_rpc_dot_federation__pb2.Document.FromString,
             options,

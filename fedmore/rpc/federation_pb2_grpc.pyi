@@ -91,8 +91,8 @@ class SitesStub:
     Upload: _grpc.StreamUnaryMultiCallable[_federation_pb2.UploadPart, _federation_pb2.Empty]
     """Sealed data, which counts once it is whole and on disk."""
     Download: _grpc.UnaryStreamMultiCallable[_federation_pb2.AggregateName, _federation_pb2.Chunk]
-    Latest: _grpc.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Document]
-    """Gives fedmore.messages.Aggregate: the newest of a job."""
+    Brief: _grpc.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Document]
+    """Gives fedmore.status.JobBrief."""
 
 @_typing.type_check_only
 class SitesAsyncStub(SitesStub):
@@ -104,8 +104,8 @@ class SitesAsyncStub(SitesStub):
     Upload: _aio.StreamUnaryMultiCallable[_federation_pb2.UploadPart, _federation_pb2.Empty]  # type: ignore[assignment]
     """Sealed data, which counts once it is whole and on disk."""
     Download: _aio.UnaryStreamMultiCallable[_federation_pb2.AggregateName, _federation_pb2.Chunk]  # type: ignore[assignment]
-    Latest: _aio.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Document]  # type: ignore[assignment]
-    """Gives fedmore.messages.Aggregate: the newest of a job."""
+    Brief: _aio.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Document]  # type: ignore[assignment]
+    """Gives fedmore.status.JobBrief."""
 
 class SitesServicer(metaclass=_abc_1.ABCMeta):
     """For sites."""
@@ -134,12 +134,12 @@ class SitesServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_federation_pb2.Chunk], _abc.AsyncIterator[_federation_pb2.Chunk]]: ...
 
     @_abc_1.abstractmethod
-    def Latest(
+    def Brief(
         self,
         request: _federation_pb2.JobName,
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.Document, _abc.Awaitable[_federation_pb2.Document]]:
-        """Gives fedmore.messages.Aggregate: the newest of a job."""
+        """Gives fedmore.status.JobBrief."""
 
 def add_SitesServicer_to_server(servicer: SitesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
