@@ -40,6 +40,8 @@ def _status(parts: Parts, job: JobRow) -> JobStatus:
         state, detail = activity.state, activity.detail
     elif state == State.RUNNING:
         state, detail = State.WAITING, "the coordinator is restarting"
+    elif state == State.QUEUED and (ahead := parts.jobs.next_round()[0]) != job.name:
+        detail = f"{ahead} is running"
     return JobStatus(
         job=job.name,
         settings=job.settings,

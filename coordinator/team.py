@@ -61,6 +61,7 @@ class Team:
             members = self._members()
             present = self._present(members)
             self._fail_if_hopeless(members)
+            self._fail_if_key_has_changed(present)
             unprepared = [
                 site for site in present if site not in self._ready and self._is_due(site)
             ]
@@ -97,7 +98,9 @@ class Team:
         """Wait for every site that is still there, up to the deadline. Gives the good answers."""
         answers: dict[str, Answer] = {}
         outstanding = set(instructions)
-        deadline = time.monotonic() + self.settings.deadline_seconds
+        began = time.monotonic()
+        deadline = began + self.settings.deadline_seconds
+        only_asking_again = expected is Ready and self._activity.state == State.WAITING
         with self._courier.send(self._grid, instructions) as collect:
             while awaited := sorted(s for s in outstanding if not self._parts.presence.is_gone(s)):
                 if self._activity.interrupted.is_set():
@@ -107,7 +110,9 @@ class Team:
                     break
                 state = State.WAITING if overdue else State.RUNNING
                 late = ", past the deadline" if overdue else ""
-                self._activity.report(state, f"{doing}: waiting for {_list(awaited)}{late}")
+                # Asking again those who declined is still waiting, until one of them agrees.
+                if not (only_asking_again and time.monotonic() < began + _FIRST_RETRY_SECONDS):
+                    self._activity.report(state, f"{doing}: waiting for {_list(awaited)}{late}")
                 for site, reply in collect(_TICK_SECONDS).items():
                     outstanding.discard(site)
                     if isinstance(reply, expected):
@@ -115,7 +120,8 @@ class Team:
                     else:
                         self.decline(site, reply if isinstance(reply, Refusal) else UNINTELLIGIBLE)
         self._check_interrupted()
-        self._activity.report(State.RUNNING, doing)
+        if not only_asking_again:
+            self._activity.report(State.RUNNING, doing)
         for site in answers.keys() & self._declined.keys():
             if expected is not Ready or self._declined[site].while_preparing:
                 self._forgive(site)
@@ -222,11 +228,19 @@ class Team:
             site = min(self._ruled_out)
             raise JobFailedError(f"{site}: {self._declined[site].refusal.reason}")
 
+    def _fail_if_key_has_changed(self, present: list[str]) -> None:
+        seats = self._parts.presence.seats()
+        keys = [seats[site].key_fingerprint for site in present if site in seats]
+        changed = len(keys) >= self.settings.quorum and self.key_fingerprint not in keys
+        if changed and self._key_is_settled:
+            raise JobFailedError("Its sites have changed their shared key. Submit the job again.")
+
     def _shortfall(self, members: list[str], ready: Mapping[str, Ready]) -> str:
         needed, demands = self.settings.quorum, []
         if len(ready) >= needed:
-            needed, site = max((answer.min_sites, site) for site, answer in ready.items())
-            demands = [f"{site} requires {needed} (min_sites)"]
+            minimums = {s: r.min_sites for s, r in ready.items() if r.min_sites > len(ready)}
+            needed = min(minimums.values(), default=needed)
+            demands = [f"min_sites is {needed} or more at {_list(sorted(minimums))}"]
         seats = self._parts.presence.seats()
         declining = [site for site in members if site in self._activity.refusals and site in seats]
         absent = [site for site in members if site not in seats]
@@ -234,7 +248,9 @@ class Team:
         clauses += demands
         clauses += [f"not connected: {_list(absent)}"] if absent else []
         clauses += [f"declining: {_list(declining)}"] if declining else []
-        clauses += ["invite more sites"] if len(members) < needed else []
+        clauses += (
+            ["invite more sites"] if len(members) < needed and not self.settings.sites else []
+        )
         return "; ".join(clauses)
 
     def _forgive(self, site: str) -> None:

@@ -24,6 +24,9 @@ from fedmore.envelope import unwrap, wrap
 from fedmore.identity import Role
 from fedmore.rpc.options import PULL_SECONDS
 
+_CONFIRM_SECONDS = 2.5
+"""How long a revoked site may be left waiting for work that it will not get."""
+
 
 @dataclass
 class Exchange:
@@ -97,11 +100,14 @@ class Gate:
         self, request: fleet_pb2.PullMessagesRequest, context: grpc.ServicerContext
     ) -> fleet_pb2.PullMessagesResponse:
         with self._access.admit(context, Role.SITE) as caller:
-            with self._changed:
-                self._changed.wait_for(
-                    lambda: self._unanswered(caller.name) or self._closed, PULL_SECONDS
-                )
-            self._access.confirm(caller)
+            for _ in range(int(PULL_SECONDS / _CONFIRM_SECONDS)):
+                with self._changed:
+                    woken = self._changed.wait_for(
+                        lambda: self._unanswered(caller.name) or self._closed, _CONFIRM_SECONDS
+                    )
+                self._access.confirm(caller)
+                if woken or not context.is_active():
+                    break
             if not (exchange := self._unanswered(caller.name)):
                 return fleet_pb2.PullMessagesResponse()
             _require_own_node(request.node.node_id or exchange.node.id, exchange)

@@ -90,7 +90,9 @@ class History:
             )
             for site, t in totals.items()
         )
-        return pool(totals[site] for site in sorted(totals)).metrics() if totals else None
+        if not totals:
+            return None
+        return {**pool(totals[s] for s in sorted(totals)).metrics(), "reporting_sites": len(totals)}
 
     def _kept(self, session: Session) -> list[RoundRow]:
         return list(session.scalars(self._rounds.where(RoundRow.kept).order_by(RoundRow.number)))

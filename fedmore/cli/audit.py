@@ -22,4 +22,4 @@ def verify(
 
     folder = folder.parent if folder.name == audit.AUDIT_FILE else folder
     verified = audit.verify(folder, head and head.strip().lower())
-    say(f"{verified.entries:,} entries are intact. Head: {verified.head}")
+    say(f"The log is intact, up to entry {verified.entries:,}. Head: {verified.head}")

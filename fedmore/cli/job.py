@@ -96,7 +96,7 @@ def watch(
         raise FedmoreError(f"The job {status.job} is over: {status.state}, {status.detail}")
     if not as_json:
         say_result(report)
-        say(f"Each site can now run 'fedmore site export {status.job}'.")
+        say(f"Each of its sites can now run 'fedmore site export {status.job}'.")
 
 
 @app.command()

@@ -32,6 +32,10 @@ def say_table(rows: Iterable[Sequence[object]]) -> None:
         say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def note_skipped(skipped: Sequence["Skipped"]) -> None:
     for entry in skipped[:_SKIPPED_SHOWN]:
         note(f"Skipped {entry.path}: {entry.reason}.")

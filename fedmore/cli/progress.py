@@ -6,7 +6,14 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from fedmore.cli.output import HEADLINE_METRICS, describe_metrics, note, say, say_metric_table
+from fedmore.cli.output import (
+    HEADLINE_METRICS,
+    count,
+    describe_metrics,
+    note,
+    say,
+    say_metric_table,
+)
 from fedmore.status import JobReport, JobStatus, RoundReport, State
 
 
@@ -22,13 +29,12 @@ def live_progress() -> Iterator[Callable[[JobReport], None]]:
         for row in report.rounds[max(len(shown_rounds) - 2, 0) :]:
             if shown_rounds[row.round - 1 : row.round] != [row]:
                 note(_describe_round(row, status))
+                shown_obstacles.clear()
         shown_rounds[:] = report.rounds
-        current = obstacles(status)
-        for obstacle in current:
+        for obstacle in obstacles(status):
             if obstacle not in shown_obstacles:
                 note(obstacle)
-        shown_obstacles.clear()
-        shown_obstacles.update(current)
+                shown_obstacles.add(obstacle)
 
     with Console(stderr=True).status("starting") as spinner:
         yield show
@@ -36,13 +42,14 @@ def live_progress() -> Iterator[Callable[[JobReport], None]]:
 
 def obstacles(status: JobStatus) -> list[str]:
     lines = [f"{site} declines: {refusal.reason}" for site, refusal in status.refusals.items()]
-    return [f"Waiting: {status.detail}.", *lines] if status.state == State.WAITING else lines
+    held_up = status.state in {State.WAITING, State.QUEUED} and status.detail
+    return [f"{status.state.capitalize()}: {status.detail}.", *lines] if held_up else lines
 
 
 def say_result(report: JobReport) -> None:
     status = report.status
     seconds = sum(row.seconds for row in report.rounds)
-    say(f"The job {status.job} finished {status.rounds_done} rounds in {seconds:.0f} s.")
+    say(f"The job {status.job} finished {count(status.rounds_done, 'round')} in {seconds:.0f} s.")
     if status.test:
         data = "synthetic test data" if status.synthetic else "test data"
         say(f"On {data}: {describe_metrics(status.test)}.")
@@ -57,5 +64,7 @@ def _describe_round(row: RoundReport, status: JobStatus) -> str:
     line += f"  {len(row.sites)} sites"
     if row.validation:
         data = "synthetic validation" if status.synthetic else "validation"
+        if (reporting := row.validation["reporting_sites"]) != len(row.sites):
+            data += f" at {count(reporting, 'site')}:"
         line += f"  {data} {describe_metrics(row.validation, (*HEADLINE_METRICS, 'loss'))}"
     return line + "".join(f"\n  without {site}: {why}" for site, why in row.left_out.items())
