@@ -7,3 +7,5 @@ __version__ = "0.1.0"
 # Flower reads these when it is imported, and calls outside hosts without them.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+# Otherwise gRPC prints its own remarks among ours.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")

@@ -49,7 +49,9 @@ def private_folder(path: Path) -> Path:
 def require_new_file(path: Path) -> None:
     """Refuse to overwrite, or to write where there is no folder."""
     if path.exists():
-        raise FedmoreError(f"{path} exists already.", "Choose another name, or move it away.")
+        raise FedmoreError(
+            f"{path} exists already.", "Give the file another name, or move that one away."
+        )
     if not path.parent.is_dir():
         raise FedmoreError(f"The folder {path.parent} does not exist.", "Create it first.")
 

@@ -63,7 +63,8 @@ def _describe(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
             cause = "this setting is required"
         else:
             cause = mistake["msg"].removeprefix("Value error, ")
-            if not isinstance(mistake["input"], dict):
+            # A URL may hold a password.
+            if not isinstance(mistake["input"], dict) and "@" not in str(mistake["input"]):
                 cause += f" (found {mistake['input']!r:.80})"
         yield f"{'.'.join(path)}: {cause}" if path else cause
 

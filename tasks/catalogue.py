@@ -11,14 +11,17 @@ from fedmore.errors import FedmoreError
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
+_SPLIT_WORDS: dict[Split, tuple[str, ...]] = {
+    "train": ("train", "training"),
+    "validation": ("validation", "val", "valid"),
+    "test": ("test", "testing"),
+}
 SPLIT_SPELLINGS: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
+    f"{word}{gap}{noun}".strip(" _-"): split
+    for split, words in _SPLIT_WORDS.items()
+    for word in words
+    for gap in ("", " ", "_", "-")
+    for noun in ("", "set", "data", "dataset", "images", "split")
 }
 HELD_OUT_SHARE = 0.15
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
@@ -44,6 +47,10 @@ class Record:
 class Skipped:
     path: Path
     reason: str
+
+
+class Unusable(Skipped):
+    """Meant as an input, unlike a stray. Its reason is a whole message, with the path."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,10 @@ class Inspection:
     synthetic: bool
     prepared_bytes: int
 
+    @property
+    def patients(self) -> int:
+        return len({record.patient for record in self.usable})
+
     def tally(self) -> dict[str, dict[str, int]]:
         """How many usable records each split has of each label."""
         counts: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from fedmore.cli.options import Assignments, Json, TaskName, as_options, group, job_values
-from fedmore.cli.output import say, say_json
+from fedmore.cli.output import count, say, say_json
 
 app = group("Check a task's data, or make synthetic data.")
 
@@ -29,13 +29,15 @@ def check(
             {
                 "usable": len(found.usable),
                 "skipped": [vars(entry) for entry in (*found.skipped, *found.unreadable)],
+                "patients": found.patients,
                 "splits": found.tally(),
                 "synthetic": found.synthetic,
                 "settings": inferred,
             }
         )
     else:
-        say(f"{len(found.usable):,} usable{' (synthetic)' if found.synthetic else ''}")
+        kind = " and synthetic" if found.synthetic else ""
+        say(f"{len(found.usable):,} usable{kind}, from {count(found.patients, 'patient')}")
         for split, labels in found.tally().items():
             say(
                 f"  {split}: {', '.join(f'{n:,} {label}' for label, n in labels.items()) or 'none'}"

@@ -21,7 +21,6 @@ def group(description: str) -> typer.Typer:
         help=description,
         no_args_is_help=True,
         add_completion=False,
-        rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
 

@@ -6,6 +6,7 @@ import typer
 from fedmore.cli.options import Csv, Json
 from fedmore.cli.output import note, note_skipped
 from fedmore.cli.rows import say_rows
+from fedmore.errors import FedmoreError
 
 
 def predict(
@@ -17,12 +18,16 @@ def predict(
     """Apply an exported model to new data."""
     from site_agent.model_file import ModelFile
     from site_agent.predict import predict as apply_model
-    from tasks.catalogue import Skipped
+    from tasks.catalogue import Skipped, Unusable
 
     model_file = ModelFile.read(model)
     results = apply_model(model_file, paths)
     rows = [row for row in results if not isinstance(row, Skipped)]
-    note_skipped([row for row in results if isinstance(row, Skipped)])
+    note_skipped([row for row in results if type(row) is Skipped])
     if model_file.provenance.synthetic:
         note("This model was trained on synthetic data.")
-    say_rows(rows, as_json, as_csv)
+    unusable = [row.reason for row in results if isinstance(row, Unusable)]
+    if rows or not unusable:
+        say_rows(rows, as_json, as_csv)
+    if unusable:
+        raise FedmoreError("\n".join(unusable))

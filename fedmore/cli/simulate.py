@@ -31,16 +31,21 @@ def simulate(
     """Run a whole federation on this machine, with real processes and mutual TLS."""
     from fedmore.cli.progress import live_progress, say_result
     from fedmore.simulation.plan import Plan
-    from fedmore.simulation.run import run
+    from fedmore.simulation.run import require_unused, run
 
     plan = Plan.make(job_values(task, rounds, assignments), data or [], sites)
     out = out or Path("fedmore-runs", f"{task}-{datetime.now().astimezone():%Y%m%d-%H%M%S}")
+    require_unused(out)
     note_skipped(plan.skipped)
     note(f"Starting {len(plan.shares)} sites on {'synthetic' if plan.synthetic else 'your'} data.")
     if len(plan.shares) == 2:
         note("With two sites, each could work out the other's update.")
-    with live_progress() as show:
-        result = run(plan, out, port, show)
+    try:
+        with live_progress() as show:
+            result = run(plan, out, port, show)
+    except KeyboardInterrupt:
+        note("Interrupted. Its processes have stopped, and there is no model.")
+        raise
     if as_json:
         say_json(result.document())
     else:

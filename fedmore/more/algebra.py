@@ -113,8 +113,8 @@ def _product(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _inverse(matrices: Tensor) -> Tensor:
-    (a, b), (c, d) = matrices
-    return torch.stack([d, -b, -c, a]).unflatten(0, (2, 2)) / (a * d - b * c)
+    a, b, c, d = matrices.flatten(0, 1).unbind()
+    return torch.stack([d, -b, -c, a]).view_as(matrices) / (a * d - b * c)
 
 
 def _scaled_identity(values: Tensor) -> Tensor:

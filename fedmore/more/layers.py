@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +21,7 @@ def run_layer(
         case nn.Linear():
             return _weigh(functional.linear, weights, value)
         case nn.Conv2d(groups=1, padding_mode="zeros"):
-            geometry = layer.stride, layer.padding, layer.dilation
+            geometry: tuple[Any, ...] = layer.stride, layer.padding, layer.dilation
             return _weigh(lambda x, w: functional.conv2d(x, w, None, *geometry), weights, value)
         case nn.Sigmoid():
             return algebra.apply(value, torch.sigmoid, lambda x: x.sigmoid() * (-x).sigmoid())

@@ -54,11 +54,20 @@ class Plan:
         task = load_task_for(task.settings.as_given(), data)
         catalogues = {path.absolute(): task.scan(path) for path in data}
         for name, source in shares.items():
-            if not catalogues[source.path].part(*source.part).count("train"):
+            if not (whole := catalogues[source.path]).part(*source.part).count("train"):
+                patients = {record.patient for record in whole.records if record.split == "train"}
                 raise FedmoreError(
-                    f"{source.path} leaves {name} with no training samples.",
-                    "Give more data, or use fewer sites. A patient's files all go to one site.",
+                    f"{source.path} leaves {name} with nothing to train on: its training split "
+                    f"has {len(patients)} patient(s), and a patient goes to one site.",
+                    "Give more data, or fewer sites. Unless a table or DICOM names the patient, "
+                    "a subfolder does.",
                 )
+        training = [r for c in catalogues.values() for r in c.records if r.split == "train"]
+        if len(labels := {r.fields["label"] for r in training if "label" in r.fields}) == 1:
+            raise FedmoreError(
+                f"Every training sample is {labels.pop()}, so there is nothing to learn.",
+                "'fedmore data check' shows what was found and what was skipped.",
+            )
         skipped = [entry for catalogue in catalogues.values() for entry in catalogue.skipped]
         return cls(task, shares, skipped, any(c.synthetic for c in catalogues.values()))
 

@@ -28,6 +28,7 @@ from tasks.synthetic import write_synthetic_data
 MODEL_FILE = "model.safetensors"
 RESULT_FILE = "result.json"
 
+_STATE = "federation"
 _MARKER = "SIMULATION.txt"
 _PASSING = {Cause.STALE, Cause.TRANSFER}
 
@@ -69,10 +70,8 @@ def run(plan: Plan, out: Path, port: int | None, show: Callable[[JobReport], Non
     return result
 
 
-@contextmanager
-def _workspace(out: Path) -> Iterator[Path]:
-    """The folder for the federation's state. Only what an unfinished simulation left is removed."""
-    folder = out / "federation"
+def require_unused(out: Path) -> None:
+    folder = out / _STATE
     if out.exists() and not out.is_dir():
         raise FedmoreError(f"{out} is not a folder.", "Give --out a folder.")
     taken = [
@@ -82,6 +81,13 @@ def _workspace(out: Path) -> Iterator[Path]:
     ]
     if clash := next(filter(Path.exists, taken), None):
         raise FedmoreError(f"{clash} exists already.", "Give --out another folder.")
+
+
+@contextmanager
+def _workspace(out: Path) -> Iterator[Path]:
+    """The folder for the federation's state. Only what an unfinished simulation left is removed."""
+    folder = out / _STATE
+    require_unused(out)
     (private_folder(folder) / _MARKER).write_text("The state of a simulated federation.\n")
     with sole_user(folder, "simulation"):
         for leftover in filter(Path.is_dir, folder.iterdir()):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from tasks.angiography.settings import AngiographySettings
 from tasks.angiography.synthetic import write_angiograms
 from tasks.base import Infer, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
-from tasks.intake.images import find_images
+from tasks.intake.images import read_each
 from tasks.intake.labelled_images import scan_labelled_images
 from tasks.layered import LayeredTask, with_channels_last
 
@@ -63,11 +64,11 @@ class Angiography(LayeredTask[AngiographySettings]):
         return BinaryTotals.count(infer({"input": batch["input"]})["output"], batch["target"])
 
     def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
-        for found in find_images(paths):
+        for found in read_each(paths, partial(filled_frames, most=_FRAMES_TO_PREDICT_FROM)):
             if isinstance(found, Skipped):
                 yield found
                 continue
-            frames = filled_frames(found, _FRAMES_TO_PREDICT_FROM)
+            path, frames = found
             right = float(infer({"input": frames})["output"].sigmoid().mean())
             label, probability = LABELS[right > 0.5], max(right, 1 - right)
-            yield {"path": str(found), "label": label, "probability": probability}
+            yield {"path": str(path), "label": label, "probability": probability}

@@ -3,15 +3,18 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
 from fedmore.errors import FedmoreError
-from tasks.catalogue import Skipped
+from tasks.catalogue import Skipped, Unusable
 from tasks.intake import dicom
 from tasks.intake.decoding import Frame, check_size, reading
 from tasks.intake.files import files_under
+
+Content = TypeVar("Content")
 
 _FORMATS = ("PNG", "JPEG", "TIFF")
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff"}
@@ -24,20 +27,23 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES or (dicom.is_dicom(path) and dicom.is_image(path))
 
 
-def find_images(
-    paths: Iterable[Path], wanted: Callable[[Path], bool] = is_image
-) -> Iterator[Path | Skipped]:
+def read_each(
+    paths: Iterable[Path],
+    read: Callable[[Path], Content],
+    wanted: Callable[[Path], bool] = is_image,
+) -> Iterator[tuple[Path, Content] | Skipped]:
     """Each file that is named, and the images in each folder that is."""
     for path in paths:
         if not path.exists():
             raise FedmoreError(f"{path} does not exist.", "Give image files, or folders of them.")
-        if not path.is_dir():
-            yield path
-            continue
-        found = [f if wanted(f) else Skipped(f, "not an image") for f in files_under(path)]
-        if all(isinstance(entry, Skipped) for entry in found):
+        files = {f: wanted(f) for f in files_under(path)} if path.is_dir() else {path: True}
+        if not any(files.values()):
             raise FedmoreError(f"{path} holds no images.", "PNG, JPEG, TIFF and DICOM are read.")
-        yield from found
+        for file, is_wanted in files.items():
+            try:
+                yield (file, read(file)) if is_wanted else Skipped(file, "not an image")
+            except FedmoreError as error:
+                yield Unusable(file, str(error))
 
 
 def read_frames(path: Path) -> list[Frame]:

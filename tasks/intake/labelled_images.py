@@ -1,5 +1,6 @@
 """Images with one label each, listed in `labels.csv` or sorted into a folder for each label."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -8,10 +9,11 @@ from tasks.catalogue import SPLIT_SPELLINGS, Catalogue, Record, Skipped
 from tasks.intake.files import files_under, require_folder
 from tasks.intake.images import content_digest, is_image, patient_id
 from tasks.intake.names import category_name
-from tasks.intake.table_records import choice, stated_patient
+from tasks.intake.table_records import choice, stated_patient, stated_split, unused_columns
 from tasks.intake.tables import Row, read_table
 
 TABLE = "labels.csv"
+_COLUMNS = ("path", "label")
 _TABLES = {TABLE, "labels.xlsx"}
 
 
@@ -25,6 +27,7 @@ def scan_labelled_images(root: Path, labels: Sequence[str]) -> Catalogue:
         raise FedmoreError(f"{root} has both {tables[0].name} and {tables[1].name}.", "Keep one.")
     table = tables[0] if tables else None
     found = list(_from_table(table, spellings) if table else _from_folders(root, spellings))
+    found = list(_without_copies(found))
     records = [entry for entry in found if isinstance(entry, Record)]
     if not records:
         raise FedmoreError(
@@ -37,7 +40,9 @@ def scan_labelled_images(root: Path, labels: Sequence[str]) -> Catalogue:
 
 def _from_table(table: Path, labels: Mapping[str, str]) -> Iterator[Record | Skipped]:
     listed: dict[Path, Record] = {}
-    for row in read_table(table, required=("path", "label")).rows:
+    content = read_table(table, _COLUMNS)
+    yield from unused_columns(content, _COLUMNS)
+    for row in content.rows:
         record = _record(row, table.parent, labels)
         earlier = listed.setdefault(record.path.resolve(), record)
         if earlier is record:
@@ -61,7 +66,7 @@ def _record(row: Row, root: Path, labels: Mapping[str, str]) -> Record:
             f"{row.place}: there is no file {row.cells['path']!r:.200}.",
             f"Paths start from {root}, and letter case matters.",
         )
-    split = choice(row, "split", SPLIT_SPELLINGS) if row.cells.get("split") else None
+    split = stated_split(row)
     return Record(
         path, _patient(path, stated_patient(row) or patient_id(path)), split, {"label": label}
     )
@@ -85,6 +90,25 @@ def _from_folders(root: Path, labels: Mapping[str, str]) -> Iterator[Record | Sk
         split = next((SPLIT_SPELLINGS[name] for name in folders if name in SPLIT_SPELLINGS), None)
         patient = patient_id(path) or next((n for n in folders if n not in no_patient), "")
         yield Record(path, _patient(path, patient), split, {"label": label})
+
+
+def _without_copies(found: list[Record | Skipped]) -> Iterator[Record | Skipped]:
+    """One image under two patients could end up on both sides of a split."""
+    records = sorted((e for e in found if isinstance(e, Record)), key=lambda record: record.path)
+    sizes = Counter(record.path.stat().st_size for record in records)
+    firsts: dict[str, Record] = {}
+    for record in records:
+        may_be_copy = sizes[record.path.stat().st_size] > 1
+        first = firsts.setdefault(content_digest(record.path), record) if may_be_copy else record
+        if first.fields != record.fields or {first.split, record.split} == {"train", "test"}:
+            what = "labels" if first.fields != record.fields else "splits"
+            raise FedmoreError(
+                f"{first.path} and {record.path} are the same image, with different {what}.",
+                "Remove the one that is wrong.",
+            )
+        same = first.patient == record.patient
+        yield record if same else Skipped(record.path, f"a copy of {first.path}")
+    yield from (entry for entry in found if isinstance(entry, Skipped))
 
 
 def _patient(path: Path, known: str) -> str:

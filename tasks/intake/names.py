@@ -3,7 +3,15 @@
 import re
 import unicodedata
 
-PATIENT_COLUMNS = ("patient", "patient_id", "patientid")
+PATIENT_COLUMNS = (
+    *(
+        f"{who}{end}"
+        for who in ("patient", "subject")
+        for end in ("", "_id", "id", "_no", "_number")
+    ),
+    *("case_id", "mrn", "pid"),
+)
+SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 
 _MISSING = {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "nan", "null"}
 _PLAIN_NUMBER = re.compile(r"([+-]?\d+)(?:[.,](\d*?)0*)?")

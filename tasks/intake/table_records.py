@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from fedmore.errors import FedmoreError
-from tasks.catalogue import SPLIT_SPELLINGS, SYNTHETIC_MARKER, Record, Skipped
+from tasks.catalogue import SPLIT_SPELLINGS, SYNTHETIC_MARKER, Record, Skipped, Split
 from tasks.intake.files import files_under
-from tasks.intake.names import PATIENT_COLUMNS, category_name
+from tasks.intake.names import PATIENT_COLUMNS, SPLIT_COLUMNS, category_name
 from tasks.intake.tables import TEXT_SUFFIXES, WORKBOOK_SUFFIXES, Row, Table, read_table
 
 Value = TypeVar("Value")
@@ -37,6 +37,16 @@ def stated_patient(row: Row) -> str:
     return next((row.cells[name] for name in PATIENT_COLUMNS if row.cells.get(name)), "")
 
 
+def stated_split(row: Row) -> Split | None:
+    column = next((name for name in SPLIT_COLUMNS if row.cells.get(name)), None)
+    return choice(row, column, SPLIT_SPELLINGS) if column else None
+
+
+def unused_columns(table: Table, used: Collection[str]) -> list[Skipped]:
+    unused = sorted(set(table.columns) - {*PATIENT_COLUMNS, *SPLIT_COLUMNS, *used})
+    return [Skipped(table.path, f"its unused columns, {', '.join(unused)}")] if unused else []
+
+
 def identify(row: Row) -> dict[str, str | int]:
     """What tells a reader which row a result is for."""
     return {"path": str(row.path), "line": row.line, "patient": stated_patient(row)}
@@ -55,7 +65,7 @@ def records_of(rows: list[tuple[Row, dict[str, str]]]) -> Iterator[Record]:
     """A record for each row and its fields. With no patient named, a row goes by what it holds."""
     alike: Counter[str] = Counter()
     for row, fields in rows:
-        split = choice(row, "split", SPLIT_SPELLINGS) if row.cells.get("split") else None
+        split = stated_split(row)
         content = hashlib.sha256(json.dumps([split, fields], sort_keys=True).encode()).hexdigest()
         alike[content] += 1
         patient = category_name(stated_patient(row)) or f"{content}/{alike[content]}"

@@ -109,10 +109,13 @@ def _ways_to_split(path: Path) -> Iterator[tuple[str, Lines]]:
 
 
 def _split(path: Path, text: str, separator: str) -> Lines:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    lines = io.StringIO(f"{text}\n").readlines()
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
+            if cells and cells[-1].endswith("\n") and reader.line_num == len(lines) > line:
+                raise csv.Error("a cell runs on to the end of the file")
             yield line, [cell.strip() for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:

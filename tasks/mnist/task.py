@@ -13,7 +13,7 @@ from torch.nn import functional
 from fedmore.totals import ClassTotals
 from tasks.base import Infer, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
-from tasks.intake.images import find_images, is_image
+from tasks.intake.images import is_image, read_each
 from tasks.layered import LayeredTask, initialise_for_sigmoids, with_channels_last
 from tasks.mnist.digits import SIDE, digit_in_picture, scan_idx_files
 from tasks.mnist.idx import is_idx, read_idx
@@ -62,19 +62,17 @@ class Mnist(LayeredTask[MnistSettings]):
         def wanted(path: Path) -> bool:
             return "label" not in path.name.lower() if is_idx(path) else is_image(path)
 
-        for found in find_images(paths, wanted):
+        def read(path: Path) -> NDArray[np.uint8]:
+            return read_idx(path, SIDE, SIDE) if is_idx(path) else digit_in_picture(path)[None]
+
+        for found in read_each(paths, read, wanted):
             if isinstance(found, Skipped):
                 yield found
                 continue
-            images = read_idx(found, SIDE, SIDE) if is_idx(found) else digit_in_picture(found)[None]
+            path, images = found
             for index, (probability, digit) in enumerate(_classify(infer, images)):
-                label = LABELS[digit]
-                yield {
-                    "path": str(found),
-                    "index": index,
-                    "label": label,
-                    "probability": probability,
-                }
+                answer = {"label": LABELS[digit], "probability": probability}
+                yield {"path": str(path), "index": index, **answer}
 
 
 def _scale(images: torch.Tensor) -> torch.Tensor:

@@ -4,10 +4,10 @@ from pydantic import AfterValidator, Field, model_validator
 
 from fedmore.errors import FedmoreError
 from fedmore.settings import CommaSeparated, Rounds
-from tasks.intake.names import PATIENT_COLUMNS, category_name, column_name
+from tasks.intake.names import PATIENT_COLUMNS, SPLIT_COLUMNS, category_name, column_name
 from tasks.settings import BatchSize, LearningRate, LocalEpochs, TaskSettings
 
-NOT_PREDICTORS = {*PATIENT_COLUMNS, "split"}
+NOT_PREDICTORS = {*PATIENT_COLUMNS, *SPLIT_COLUMNS}
 
 # These are only ever compared with a table's text.
 _Text = Annotated[str, Field(min_length=1, max_length=80, coerce_numbers_to_str=True)]

@@ -15,12 +15,12 @@ from tasks.base import Infer, Task, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
 from tasks.intake.names import category_name, is_missing
 from tasks.intake.numbers import Numbers
-from tasks.intake.table_records import identify, read_tables, records_of
+from tasks.intake.table_records import identify, read_tables, records_of, unused_columns
 from tasks.intake.tables import Row
 from tasks.risk.features import encode, read_fields
 from tasks.risk.inference import infer_columns
 from tasks.risk.model import RiskModel
-from tasks.risk.settings import NOT_PREDICTORS, RiskSettings
+from tasks.risk.settings import RiskSettings
 from tasks.risk.synthetic import write_cohort
 
 LABELS = ("negative", "positive")
@@ -42,8 +42,7 @@ class Risk(Task[RiskSettings]):
         tables, skipped = read_tables(path, required)
         rows = []
         for table in tables:
-            if unused := sorted(set(table.columns) - NOT_PREDICTORS - set(required)):
-                skipped.append(Skipped(table.path, f"the columns {', '.join(unused)}"))
+            skipped += unused_columns(table, required)
             numbers = Numbers(table)
             for row in table.rows:
                 if label := self._outcome(row):

@@ -9,7 +9,7 @@ import numpy as np
 from fedmore.errors import FedmoreError
 from tasks.catalogue import Skipped
 from tasks.intake.numbers import Numbers
-from tasks.intake.table_records import read_tables
+from tasks.intake.table_records import read_tables, unused_columns
 from tasks.intake.tables import Row, Table
 from tasks.wbc.circulation import Array
 from tasks.wbc.quantities import MEASUREMENTS, MEASURES, MODEL_HEART_RATE, time_scale
@@ -50,7 +50,7 @@ class Case:
         return self.values.get(HEART_RATE, MODEL_HEART_RATE)
 
     def at_model_rate(self, names: tuple[str, ...]) -> Array:
-        given = np.array([self.values[name] for name in names])
+        given: Array = np.array([self.values[name] for name in names])
         return given / time_scale(names, self.heart_rate)
 
     def at_own_rate(self, measures: Array) -> dict[str, float]:
@@ -91,6 +91,7 @@ def read_cases(paths: Sequence[Path], also: Sequence[str] = ()) -> tuple[list[Ca
             numbers = Numbers(table)
             names = [name for name in (*POSSIBLE, *also) if name in table.columns]
             _refuse_other_heart_rates(table)
+            all_skipped += unused_columns(table, (*POSSIBLE, *MEASURES))
             for row in table.rows:
                 values = {name: numbers.read(row, name) for name in names}
                 cases.append(Case(row, {n: v for n, v in values.items() if v is not None}))

@@ -7,6 +7,7 @@ rest, together with volumes that repeat from beat to beat, by Newton's method.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tasks.wbc.circulation import CHAMBER, PERIOD, SIDE, Array, Sides, beat
 from tasks.wbc.quantities import by_side
@@ -26,7 +27,7 @@ class Patients:
     sides: Sides
     volumes: Array
     """At the start of every beat."""
-    fitted: np.ndarray[tuple[int], np.dtype[np.bool_]]
+    fitted: NDArray[np.bool_]
     """Whether the model reproduces the patient's measurements."""
 
     def measures(self) -> Array:
@@ -70,13 +71,13 @@ def observe(sides: Sides, volumes: Array) -> tuple[Array, Array]:
     return volumes, np.column_stack([np.stack(each, -1).reshape(-1, 8), size[:, 0].min(-1)])
 
 
-def _fit(measurements: Array) -> tuple[Sides, Array, Array]:
+def _fit(measurements: Array) -> tuple[Sides, Array, NDArray[np.bool_]]:
     direct = set_directly(measurements)
     unknowns = np.log(_first_guess(measurements, direct)).reshape(-1, 16)
     slopes = np.zeros((len(unknowns), 16, 16))
     worst = np.full(len(unknowns), np.inf)
 
-    def misfit(rows: Array, values: Array) -> Array:
+    def misfit(rows: NDArray[np.integer], values: Array) -> Array:
         sides, volumes = _complete(direct[rows], values)
         after, seen = observe(sides, volumes)
         # If seven volumes repeat, so does the eighth.
