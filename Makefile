@@ -49,5 +49,7 @@ proto-check: install
 
 bench: install
 	$(BIN)/python -m benchmarks.step
+	$(BIN)/python -m benchmarks.engines
+	$(BIN)/python -m benchmarks.circulation
 	$(BIN)/python -m benchmarks.rounds
 	$(BIN)/python -m benchmarks.scale

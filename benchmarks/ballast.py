@@ -1,6 +1,5 @@
 """A task that learns nothing, with a model of any size, for measuring all but the training."""
 
-import torch
 from pydantic import PositiveInt
 from torch import nn
 
@@ -19,8 +18,9 @@ class BallastSettings(AngiographySettings):
 class Ballast(Angiography):
     settings: BallastSettings
 
-    def build_model(self) -> nn.Module:
-        return nn.ParameterList(torch.randn(10**6) / 8 for _ in range(self.settings.millions))
+    def build_model(self) -> nn.Sequential:
+        millions = range(self.settings.millions)
+        return nn.Sequential(*(nn.Linear(1000, 1000, bias=False) for _ in millions))
 
 
 def install() -> None:

@@ -1,0 +1,64 @@
+"""Our Table 5.9: training and inference in plaintext and with each engine, on random inputs."""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from fedmore import allocator
+from fedmore.more.key import SharedKey
+from site_agent.training import EncryptedModel, build_model
+from tasks.base import Tensors
+from tasks.registry import load_task
+
+SHAPES = {"angiography": ((1, 256, 256), 1), "mnist": ((1, 28, 28), 10), "wbc": ((9,), 12)}
+SECONDS = 5
+
+
+def median_times(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """In turn, so that all meet the same machine."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    while len(times["plaintext"]) < 8 or sum(map(sum, times.values())) < SECONDS:
+        for name, call in calls.items():
+            began = time.perf_counter()
+            call()
+            times[name].append(time.perf_counter() - began)
+    return {name: statistics.median(seconds[2:]) for name, seconds in times.items()}
+
+
+def measure(name: str) -> None:
+    task, (shape, outputs) = load_task({"task": name}), SHAPES[name]
+    size, model = task.settings.batch_size, build_model(task)
+    inputs: Tensors = {"input": torch.randn(size, *shape)}
+    batch = inputs | {"target": torch.rand(size, outputs)}
+    optimisers = task.build_optimisers(model, progress=0.9)
+    training: dict[str, Callable[[], object]] = {
+        "plaintext": lambda: task.train_step(model.train(), optimisers, batch)
+    }
+    inference: dict[str, Callable[[], object]] = {
+        "plaintext": torch.no_grad()(lambda: task.infer(model.eval(), inputs))
+    }
+    for engine in ("eigen", "matrix"):
+        chosen = load_task({"task": name, "engine": engine})
+        encrypted = EncryptedModel(
+            chosen, SharedKey.generate(), model.state_dict(), torch.device("cpu")
+        )
+        encrypted.engine.begin_training(progress=0.9)
+        training[engine] = partial(encrypted.step, batch)
+        inference[engine] = partial(encrypted.infer, inputs)
+    for operation, calls in (("training", training), ("inference", inference)):
+        times = median_times(calls)
+        plain = times.pop("plaintext")
+        ratios = ", ".join(
+            f"{engine} {seconds / plain:.1f} times" for engine, seconds in times.items()
+        )
+        print(f"{name} {operation}, batch of {size}: plaintext {plain * 1000:.2f} ms, {ratios}")
+
+
+if __name__ == "__main__":
+    allocator.keep_freed_memory()
+    torch.set_num_threads(1)
+    for task_name in SHAPES:
+        measure(task_name)
