@@ -71,6 +71,11 @@ def test_an_unreadable_image(angiograms, tmp_path):
     assert f"Cannot read the image {broken}" in error_of("simulate", "angiography", "--data", data)
 
 
+def test_data_with_one_class(angiograms, tmp_path):
+    shutil.copytree(angiograms / "images", tmp_path / "data" / "LCA")
+    assert "Every training sample is LCA" in error_of("simulate", "angiography", "--data", "data")
+
+
 def test_init_never_overwrites(tmp_path):
     commands = [("key", "new"), ("coordinator", "init", "--address", "localhost:1")]
     commands.append(("coordinator", "invite", "north"))

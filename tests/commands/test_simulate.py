@@ -98,7 +98,8 @@ def test_predict_labels_files_and_folders(result, model, task, angiograms, tmp_p
     first, second = sorted((angiograms / "images").iterdir())[:2]
     second = Path(shutil.copy(second, tmp_path / "[bold] ü.png"))
     (tmp_path / "notes.txt").write_text("stray")
-    done = fedmore("predict", result["model"], first, tmp_path, "--json")
+    (tmp_path / "a-broken.png").write_text("not a picture")
+    done = fedmore("predict", result["model"], first, tmp_path, "--json", status=1)
     right = plain_logits(task, model, [first, second]).sigmoid().tolist()
     assert json.loads(done.stdout) == [
         {
@@ -110,7 +111,7 @@ def test_predict_labels_files_and_folders(result, model, task, angiograms, tmp_p
     ]
     assert "notes.txt: not an image" in done.stderr
     assert "synthetic" in done.stderr
-    assert "Cannot read the image" in error_of("predict", result["model"], tmp_path / "notes.txt")
+    assert f"Error: Cannot read the image {tmp_path / 'a-broken.png'}" in done.stderr
     assert "not a fedmore model" in error_of("predict", first, first)
 
 

@@ -15,7 +15,7 @@ def lines(tmp_path):
 
 
 def test_the_command_verifies_a_log_and_names_a_changed_line(tmp_path, lines):
-    assert "4 entries are intact" in fedmore("audit", "verify", tmp_path).stdout
+    assert "intact, up to entry 4." in fedmore("audit", "verify", tmp_path).stdout
     (tmp_path / AUDIT_FILE).write_bytes(b"".join(lines).replace(b'"number": 2', b'"number": 7'))
     assert "Line 3" in error_of("audit", "verify", tmp_path)
 

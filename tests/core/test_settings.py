@@ -59,6 +59,12 @@ def test_a_policy_written_below_a_data_table_is_not_lost_quietly(tmp_path):
         read_site(tmp_path, SITE + '[data.angiography]\npath = "x"\nrequire_approval = true\n')
 
 
+def test_a_mistake_does_not_show_a_proxy_s_password(tmp_path):
+    with pytest.raises(FedmoreError, match="proxy: write") as caught:
+        read_site(tmp_path, SITE + 'proxy = "bob:hunter2@proxy:3128"\n')
+    assert "hunter2" not in str(caught.value)
+
+
 def test_written_settings_read_back(tmp_path):
     settings = SiteSettings(coordinator="[2001:db8::1]:1", proxy='http://a:b"c@proxy:3128')
     write_settings(tmp_path / "site.toml", settings)
@@ -86,7 +92,9 @@ def test_what_a_coordinator_binds(given, bound):
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("value", ["os:system", "/etc/passwd", "http://example.org/x"])
 def test_no_job_setting_can_name_code_a_path_or_a_url(task, value):
-    for name in [*TASKS[task].settings.model_fields, "something_new"]:
+    # These are free text, which is compared with a table's own and never opened or run.
+    names_in_tables = {"target", "positive", "negative", "columns", "zero_is_missing"}
+    for name in {*TASKS[task].settings.model_fields, "something_new"} - names_in_tables:
         with pytest.raises(FedmoreError):
             resolve_settings({"task": task, name: value})
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn import metrics
 
-from fedmore.totals import BinaryTotals, pool
+from fedmore.totals import BinaryTotals, ClassTotals, RegressionTotals, RiskTotals, pool
 
 
 def test_auc_comes_from_pooled_histograms_not_from_a_mean():
@@ -31,3 +31,43 @@ def test_pooled_metrics_match_scikit_learn(seed):
 
 def test_a_metric_that_one_class_cannot_define_is_left_out():
     assert not {"auc", "specificity"} & BinaryTotals.count([3, -1], [1, 1]).metrics().keys()
+
+
+def test_calibration_worked_on_paper():
+    low, high = expit(-1.05), expit(1.05)
+    found = pool(
+        [RiskTotals.count([-1.05] * 4, [0, 0, 0, 1]), RiskTotals.count([1.05] * 2, [1, 1])]
+    )
+    found = found.metrics()
+    assert found["band_observed"] == {"20-30%": 0.25, "70-80%": 1}
+    assert found["band_predicted"] == pytest.approx({"20-30%": low, "70-80%": high})
+    assert found["brier"] == pytest.approx((5 * low**2 + high**2) / 6)
+    assert found["calibration_error"] == pytest.approx((4 * low - 1 + 2 - 2 * high) / 6)
+    assert found["observed_to_expected"] == pytest.approx(3 / (4 * low + 2 * high))
+
+
+def test_pooled_class_metrics_match_scikit_learn():
+    random = np.random.default_rng(0)
+    truth = random.integers(3, size=90)
+    logits = random.normal(np.eye(3)[truth])
+    found = pool(ClassTotals.count("abc", logits[i::4], truth[i::4]) for i in range(4)).metrics()
+    assert found["confusion"] == metrics.confusion_matrix(truth, logits.argmax(1)).tolist()
+    assert found["loss"] == pytest.approx(metrics.log_loss(truth, softmax(logits, 1)))
+    expected = metrics.precision_recall_fscore_support(truth, logits.argmax(1))
+    for name, values in zip(("precision", "recall", "f1"), expected, strict=False):
+        assert list(found[name].values()) == pytest.approx(values)
+
+
+def test_pooled_regression_metrics_match_numpy_and_skip_what_is_constant():
+    random = np.random.default_rng(0)
+    true = np.column_stack([np.sort(random.uniform(1, 9, 50)), np.full(50, 0.1)])
+    guess = true * random.lognormal(0, 0.2, true.shape)
+    parts = (RegressionTotals.count("xy", guess[s], true[s], 0) for s in (slice(9), slice(9, 50)))
+    found = pool(parts).metrics()
+    assert found["pearson"] == pytest.approx({"x": np.corrcoef(guess[:, 0], true[:, 0])[0, 1]})
+    assert list(found["mape"].values()) == pytest.approx(100 * abs(guess / true - 1).mean(0))
+
+
+def test_totals_of_different_things_do_not_add():
+    with pytest.raises(ValueError, match="different things"):
+        pool([BinaryTotals.count([1], [1]), RiskTotals.count([1], [1])])

@@ -98,7 +98,7 @@ def test_every_step_on_loopback_with_prometheus(tmp_path, angiograms):
 
             assert set(map(health, monitors)) == {200}
             consortium.operator.follow("Cancel a job")
-            assert "entries are intact" in coordinator.follow("Remove a member")
+            assert "is intact" in coordinator.follow("Remove a member")
             coordinator.stop()
             eventually(lambda: health("st-mary") == 503, "the site to notice")
 

@@ -30,7 +30,7 @@ CALLS = {
     "Attend": lambda c: list(SitesStub(c).Attend(iter([GREETING]))),
     "Upload": lambda c: SitesStub(c).Upload(iter([pb.UploadPart()])),
     "Download": lambda c: list(SitesStub(c).Download(pb.AggregateName())),
-    "Latest": lambda c: SitesStub(c).Latest(pb.JobName()),
+    "Brief": lambda c: SitesStub(c).Brief(pb.JobName()),
     "Submit": lambda c: JobsStub(c).Submit(pb.Document()),
     "Report": lambda c: JobsStub(c).Report(pb.ReportRequest()),
     "List": lambda c: JobsStub(c).List(pb.Empty()),
@@ -39,7 +39,7 @@ CALLS = {
     "PushMessages": lambda c: FleetStub(c).PushMessages(fleet_pb2.PushMessagesRequest()),
 }
 FOR_MEMBERS = {"Renew", "Greet"}
-FOR_SITES = {"Attend", "Upload", "Download", "Latest", "PullMessages", "PushMessages"}
+FOR_SITES = {"Attend", "Upload", "Download", "Brief", "PullMessages", "PushMessages"}
 FOR_OPERATORS = {"Submit", "Report", "List", "Cancel"}
 
 

@@ -54,6 +54,15 @@ def test_all_sites_export_one_model_and_record_what_they_sent(deployment):
         assert audit.verify(deployment.folder / name).entries > 5
 
 
+def test_a_site_with_no_record_of_a_job_can_still_export_it(deployment):
+    job = deployment.submit(rounds=1)
+    deployment.finish(job)
+    # As after a restore from a backup that is older than the job.
+    for path in deployment.folder.glob(f"west/vault/*.{job}"):
+        path.unlink()
+    assert bits(deployment.weights(job, "west")) == bits(deployment.weights(job, "north"))
+
+
 def test_the_order_of_more_does_not_change_the_model(deployment):
     jobs = [deployment.submit(more_order=order) for order in (1, 4)]
     sizes = [deployment.finish(job).rounds[0].upload_bytes // 530_561 for job in jobs]
@@ -67,7 +76,7 @@ def test_totals_of_too_few_samples_stay_at_the_site(deployment):
     job = deployment.submit(local_epochs=0)
     test = deployment.finish(job).status.test
     (sent,) = deployment.audit("north", "sent_totals", job=job, split="test")
-    assert test["samples"] == sent["samples"]
+    assert (test["samples"], test["reporting_sites"]) == (sent["samples"], 1)
     assert not deployment.audit("south", "sent_totals", job=job)
 
 
@@ -81,7 +90,7 @@ def test_a_job_waits_for_approval_and_says_so(deployment):
         in listing
     )
     assert not deployment.audit("south", "sent_model", job=job)
-    assert f"{job}: not approved" in fedmore("site", "jobs", south).stdout
+    assert f"{job}: running, not approved" in fedmore("site", "jobs", south).stdout
     fedmore("site", "approve", job, south)
     assert deployment.finish(job).rounds[0].sites == list(SITES)
     assert fedmore_json("site", "jobs", south)[-1]["approved"]
@@ -108,11 +117,11 @@ def test_two_hospitals_must_each_lower_their_minimum(deployment):
     deployment.configure("north", min_sites=2)
     job = deployment.submit(sites="north,south", quorum=2)
     status = deployment.wait_for(job, lambda status: status.state == State.WAITING)
-    assert "south requires 3 (min_sites)" in status.detail
+    assert status.detail == "needs 3 sites and has 2; min_sites is 3 or more at south"
     deployment.configure("south", min_sites=2)
     assert deployment.finish(job).rounds[0].sites == ["north", "south"]
     with deployment.sites["west"].connect() as west, pytest.raises(RefusedError, match="not in"):
-        transfer.latest_aggregate(west, job)
+        transfer.job_brief(west, job)
 
 
 def test_a_site_cannot_act_as_another_or_fetch_its_upload(deployment):
@@ -163,13 +172,17 @@ def test_cancelling_mid_round_frees_the_sites_for_the_next_job(deployment):
     deployment.set_fault("north", "slow")
     endless, following = deployment.submit(local_epochs=1000), deployment.submit()
     eventually((deployment.folder / "north" / "busy").exists, "north to train")
-    assert deployment.operator.report(following).status.state == State.QUEUED
+    queued = deployment.operator.report(following).status
+    assert (queued.state, queued.detail) == (State.QUEUED, f"{endless} is running")
     fedmore("job", "cancel", endless, operator)
     deployment.set_fault("north", "")
     assert deployment.finish(following).status.rounds_done == 2
     assert deployment.history(endless).last().number == 0
     assert "cancelled, by olive" in error_of("job", "watch", endless, operator)
     assert "is over" in error_of("job", "cancel", following, operator)
+    north = f"--dir={deployment.folder / 'north'}"
+    assert "is over: cancelled" in error_of("site", "approve", endless, north)
+    assert "is cancelled" in error_of("site", "export", endless, north, cwd=deployment.folder)
     assert "no job called" in error_of("job", "cancel", "nothing", operator)
 
 

@@ -5,6 +5,7 @@ import pytest
 from fedmore.messages import Cause
 from fedmore.rpc.connection import RefusedError
 from fedmore.sealed import Sealed
+from fedmore.status import State
 from site_agent import transfer
 from site_agent.keyfile import KeyFile
 from site_agent.seal.receipt import Receipt, RejectedError
@@ -40,12 +41,14 @@ def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
         earlier = deployment.submit(rounds=1)
         deployment.finish(earlier)
 
+        spanning = deployment.submit(rounds=10_000, local_epochs=0, quorum=2)
+        deployment.wait_for(spanning, lambda status: status.rounds_done)
         fedmore("coordinator", "revoke", "west", at("coordinator"))
         west = deployment.children["west"]
         eventually(lambda: not west.is_running, "the revoked agent to stop")
         assert "certificate of west is revoked" in west.last_words()
         with deployment.sites["west"].connect() as leaver, pytest.raises(RefusedError):
-            transfer.latest_aggregate(leaver, earlier)
+            transfer.job_brief(leaver, earlier)
 
         key_file = tmp_path / "second.key"
         passphrase = fedmore("key", "new", key_file).stdout
@@ -57,11 +60,12 @@ def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
             deployment.start(site)
 
         rekey("north")
-        job = deployment.submit(rounds=1, quorum=2)
-        (refusal,) = deployment.wait_for(job, lambda status: status.refusals).refusals.values()
-        assert refusal.cause == Cause.KEY
-        assert deployment.history(job).last() is None
+        status = deployment.wait_for(spanning, lambda status: "north" in status.refusals)
+        assert status.refusals["north"].cause == Cause.KEY
         rekey("south")
+        status = deployment.wait_for(spanning, lambda status: status.state == State.FAILED)
+        assert "changed their shared key" in status.detail
+        job = deployment.submit(rounds=1, quorum=2)
         assert deployment.finish(job).rounds[0].sites == ["north", "south"]
 
         aggregate = tmp_path / "coordinator" / "aggregates" / job / "1.sealed"
@@ -81,3 +85,8 @@ def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
         assert (
             "west   site      joined" in fedmore("coordinator", "members", at("coordinator")).stdout
         )
+
+        deployment.start("west")
+        mixed = deployment.submit()
+        assert deployment.wait_for(mixed, lambda s: s.refusals).refusals["west"].cause == Cause.KEY
+        assert deployment.history(mixed).last() is None, "it is told before any training"

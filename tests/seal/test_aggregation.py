@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from fedmore.limits import MAX_SITES
-from site_agent.seal.layout import Layout, OutOfRangeError
+from site_agent.seal.layout import STATISTICS, Layout, OutOfRangeError
 from site_agent.seal.sealer import BLOCK, Sealer
 from tests.support.plain import largest_difference, weighted_mean
 from tests.support.sealing import SUBJECT, add, contribution
@@ -86,6 +86,14 @@ def test_the_most_sites_at_the_bound_do_not_overflow(key):
     model = {"weight": torch.tensor([[8.0, -8.0]])}
     updates = seal_each(sealer, [model] * MAX_SITES, [1] * MAX_SITES)
     assert largest_difference(sealer.open(add(updates), subject=SUBJECT), model) < 4e-6
+
+
+def test_statistics_keep_their_digits_from_the_smallest_squares_to_the_largest(key):
+    sealer = Sealer(key, Layout(()).with_statistics(4), order=2)
+    values = torch.DoubleTensor([1.1e-14, -0.3, 2026.123456789**2, 1e22])
+    models = [{STATISTICS: values}, {STATISTICS: values * 3}]
+    opened = sealer.open(add(seal_each(sealer, models, [1, 6])), subject=SUBJECT)
+    assert torch.allclose(opened[STATISTICS], values * 19 / 7, rtol=1e-14, atol=0)
 
 
 @pytest.mark.parametrize("value", [8.001, -9, float("nan"), float("inf")])

@@ -124,5 +124,11 @@ def test_an_update_never_opens_alone():
     assert_rejected(update("a", min_sites=1, total=10), "too few sites")
 
 
+def test_one_site_s_statistics_never_open_alone():
+    subject = SUBJECT.model_copy(update={"kind": Kind.STATISTICS})
+    with pytest.raises(RejectedError, match="too few sites"):
+        SEALER.open(update("a", subject=subject, min_sites=1, total=10), subject=subject)
+
+
 def test_the_wrong_key():
     assert_rejected(GENUINE, "another key", STRANGER)

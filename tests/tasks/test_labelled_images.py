@@ -42,6 +42,7 @@ def listed(catalogue):
         CLEAN.replace("\n", "\n\n,,,\n"),
         CLEAN.replace("LCA", "lca").replace("test", "Test").replace("validation", "VAL"),
         CLEAN.replace("path,label,patient", " Path,LABEL,Patient ID"),
+        CLEAN.replace("patient,split", "Subject,Set"),
         "Angiograms, spring\n\n" + CLEAN,
         "split,patient,label,path\nvalidation,p2,RCA,im/b.png\ntest,p1,LCA,im/a.png",
     ],
@@ -79,6 +80,32 @@ def test_folders_give_labels_splits_and_patients(tmp_path):
     catalogue = scan(tmp_path)
     assert listed(catalogue) == EXPECTED
     assert {entry.path.name for entry in catalogue.skipped} == {"c.png", "Thumbs.db"}
+
+
+def test_a_column_that_is_not_used_is_reported(tmp_path):
+    (entry,) = scan(tmp_path, CLEAN.replace("patient", "person")).skipped
+    assert entry.reason == "its unused columns, person"
+
+
+def test_split_folders_as_people_name_them(tmp_path):
+    add_images(tmp_path, "Test_set/LCA/p1/a.png", "Validation Data/RCA/p2/b.png")
+    assert listed(scan(tmp_path)) == EXPECTED
+
+
+@pytest.mark.parametrize(("copy", "fault"), [("train/RCA/p1", "labels"), ("test/LCA/p2", "splits")])
+def test_one_image_with_two_labels_or_splits(tmp_path, copy, fault):
+    for folder in ("train/LCA/p1", copy):
+        add_images(tmp_path, f"{folder}/a.png")
+    with pytest.raises(FedmoreError, match=f"same image, with different {fault}"):
+        scan(tmp_path)
+
+
+def test_one_image_under_two_patients_is_used_once(tmp_path):
+    for patient in ("p1", "p2"):
+        add_images(tmp_path, f"LCA/{patient}/a.png")
+    catalogue = scan(tmp_path)
+    assert [record.patient for record in catalogue.records] == ["p1"]
+    assert "a copy of" in catalogue.skipped[0].reason
 
 
 def test_dicom_files_of_one_patient_stay_together(tmp_path):

@@ -1,0 +1,123 @@
+import csv
+import hashlib
+import struct
+import tracemalloc
+import zlib
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom import Dataset
+from pydicom.uid import RLELossless
+
+from fedmore.errors import FedmoreError
+from tasks.intake import dicom
+from tasks.intake.images import is_image, read_frames
+from tests.support.dicom import write_dicom
+
+PIXELS = np.arange(12, dtype=np.uint16).reshape(3, 4)
+SAGITTAL = [0, 1, 0, 0, 0, -1]
+
+
+def item(**elements):
+    dataset = Dataset()
+    dataset.update(elements)
+    return [dataset]
+
+
+def test_real_samples_decode_to_their_listed_pixels_or_are_refused_with_the_cause(real_data):
+    folder, refused = real_data / "dicom_samples", {}
+    listed = list(csv.DictReader((folder / "index.csv").read_text().splitlines(keepends=True)))
+    for entry in listed:
+        path = folder / entry["path"]
+        assert is_image(path)
+        try:
+            assert len(read_frames(path)) == int(entry["frames"])
+        except FedmoreError as error:
+            refused[path.name[:8]] = error.problem
+            continue
+        digest = hashlib.sha256(dicom.stored_pixels(path)[1].astype("<i4").tobytes()).hexdigest()
+        lossy = any(word in entry["path"] for word in ("J2KI", "JLSN"))
+        assert lossy or digest.startswith(entry["pixels_sha256_int32le"]), path
+    assert refused.keys() == {"CT_Impli", "CT0012.f", "XA1_JPLY"}
+    assert "Photometric Interpretation" in refused["CT_Impli"]
+    assert "12-bit" in refused["CT0012.f"]
+    assert not is_image(folder / "pydicom" / "dicomdir" / "DICOMDIR")
+
+
+@pytest.mark.parametrize("name", ["CT1_JPLL", "CT1_JLSL", "CT1_J2KR", "CT1_RLE", "CT1_UNC"])
+def test_a_real_file_cut_short_is_refused(real_data, tmp_path, name):
+    content = (real_data / "dicom_samples" / "nema_wg04" / name).read_bytes()
+    (tmp_path / name).write_bytes(content[: len(content) // 2])
+    assert is_image(tmp_path / name)
+    with pytest.raises(FedmoreError, match="Cannot read the image"):
+        read_frames(tmp_path / name)
+
+
+def test_rescale_and_monochrome1(tmp_path):
+    options = {"compress": RLELossless, "RescaleSlope": 2, "RescaleIntercept": -5}
+    (frame,) = read_frames(write_dicom(tmp_path / "image", PIXELS, "MONOCHROME1", **options))
+    assert np.array_equal(frame, 5 - 2.0 * PIXELS)
+
+
+def test_an_enhanced_object_is_rescaled_frame_by_frame_and_put_in_order(tmp_path):
+    per_frame = [
+        item(
+            PlanePositionSequence=item(ImagePositionPatient=[0, 0, height]),
+            PixelValueTransformationSequence=item(RescaleSlope=1, RescaleIntercept=100 * height),
+        )[0]
+        for height in (3, 1, 2)
+    ]
+    shared = item(PlaneOrientationSequence=item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0]))
+    groups = {
+        "PerFrameFunctionalGroupsSequence": per_frame,
+        "SharedFunctionalGroupsSequence": shared,
+    }
+    path = write_dicom(tmp_path / "enhanced", np.stack([PIXELS] * 3), **groups)
+    assert [frame[0, 1] for frame in read_frames(path)] == [101, 201, 301]
+
+
+def write_slice(path, shade, position, orientation=SAGITTAL, **elements):
+    place = {"ImagePositionPatient": position, "ImageOrientationPatient": orientation}
+    return write_dicom(path, PIXELS + shade, SeriesInstanceUID="1.2.3", **place, **elements)
+
+
+def test_slices_are_ordered_by_geometry_and_a_localizer_stands_apart(tmp_path):
+    # The normal of these sagittal slices points to -x. Names, numbers and heights all mislead.
+    paths = [
+        write_slice(tmp_path / str(number), shade, [-2 * shade, 0, number], InstanceNumber=number)
+        for number, shade in enumerate([2, 0, 3, 1])
+    ]
+    localizer = write_slice(tmp_path / "localizer", 9, [0, 0, 0], orientation=[1, 0, 0, 0, 0, -1])
+    assert dicom.group_series([*paths, localizer]) == [paths, [localizer]]
+    volume, depths = dicom.read_volume(paths)
+    assert (volume[:, 0, 0].tolist(), depths) == ([0, 1, 2, 3], [0, 2, 4, 6])
+    with pytest.raises(FedmoreError, match="same position"):
+        dicom.read_volume([*paths, write_slice(tmp_path / "copy", 0, [0, 0, 1])])
+
+
+def absurd_png(path):
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 12_000, 12_000, 8, 0, 0, 0, 0))
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes(99))))
+
+
+def absurd_dicom(path):
+    dataset = pydicom.dcmread(write_dicom(path, PIXELS, compress=RLELossless))
+    dataset.Rows, dataset.Columns, dataset.NumberOfFrames = 8000, 8000, 100_000
+    dataset.save_as(path)
+
+
+@pytest.mark.parametrize("write", [absurd_png, absurd_dicom])
+def test_absurd_dimensions_are_refused_before_memory_is_taken(tmp_path, write):
+    write(tmp_path / "image")
+    tracemalloc.start()
+    with pytest.raises(FedmoreError, match="past the limit"):
+        read_frames(tmp_path / "image")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
