@@ -1,9 +1,11 @@
-"""What all image formats share: their limits, and how a failure is told."""
+"""What all image formats share: their slices and limits, and how a failure is told."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +14,45 @@ from PIL import UnidentifiedImageError
 from fedmore.errors import FedmoreError
 
 Frame = NDArray[np.float32]
+Vector = NDArray[np.floating]
 
 MAX_SIDE = 8192
 MAX_PIXELS = 2**30
 """In all the frames of one file."""
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Where a slice lies, in DICOM's millimetres: towards the patient's left, back and head."""
+
+    origin: Vector
+    """The centre of the first pixel."""
+    across: Vector
+    down: Vector
+    spacing: tuple[float, float]
+    """Between rows, and between columns."""
+
+    @classmethod
+    def axial(cls, size: int, pixel_mm: float, height_mm: float) -> Self:
+        corner = -(size - 1) / 2 * pixel_mm
+        across, down, _ = np.eye(3)
+        return cls(np.array([corner, corner, height_mm]), across, down, (pixel_mm, pixel_mm))
+
+    @property
+    def normal(self) -> Vector:
+        return np.cross(self.across, self.down)
+
+    @property
+    def depth(self) -> float:
+        return float(self.normal @ self.origin)
+
+
+@dataclass(frozen=True)
+class Slice:
+    pixels: Frame
+    plane: Plane | None
+    padding: NDArray[np.bool_] | bool = False
+    """Which pixels only fill out the rectangle."""
 
 
 def check_size(frames: int, height: int, width: int) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from pydicom.pixels.processing import apply_color_lut
 from pydicom.uid import ImplicitVRLittleEndian
 
 from fedmore.errors import FedmoreError
-from tasks.intake.decoding import Frame, check_size, reading
+from tasks.intake.decoding import Plane, Slice, check_size, reading
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _FIRST_GROUPS = {b"\x02\x00", b"\x08\x00"}
@@ -57,13 +57,6 @@ def stored_pixels(path: Path) -> tuple[Dataset, NDArray[Any]]:
     return dataset, dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns, *colours)
 
 
-@dataclass(frozen=True)
-class Slice:
-    pixels: Frame
-    depth: float | None
-    """Millimetres along the slice's normal, if the file says where it lies."""
-
-
 def read_slices(path: Path) -> list[Slice]:
     """Rescaled, with higher values brighter. Frames that lie apart in space are put in order."""
     dataset, pixels = stored_pixels(path)
@@ -76,13 +69,12 @@ def read_slices(path: Path) -> list[Slice]:
     for index, frame in enumerate(pixels):
         # A ModalityLUTSequence is left alone: in angiography it undoes the display curve.
         slope, intercept = (
-            _frame_value(dataset, index, "PixelValueTransformationSequence", name)
+            frame_value(dataset, index, "PixelValueTransformationSequence", name)
             for name in ("RescaleSlope", "RescaleIntercept")
         )
         rescaled = frame.astype(np.float32) * float(slope or 1) + float(intercept or 0)
-        slices.append(Slice(sign * rescaled, _depth(dataset, index)))
-    placed = all(entry.depth is not None for entry in slices)
-    return sorted(slices, key=lambda entry: entry.depth or 0) if placed else slices
+        slices.append(Slice(sign * rescaled, read_plane(dataset, index), _padding(dataset, frame)))
+    return sorted(slices, key=_depth) if all(entry.plane for entry in slices) else slices
 
 
 def group_series(paths: Iterable[Path]) -> list[list[Path]]:
@@ -91,44 +83,54 @@ def group_series(paths: Iterable[Path]) -> list[list[Path]]:
     for path in paths:
         with reading(path):
             header = read_header(path)
-            orientation = np.round(_orientation(header, 0) or [], 3) + 0.0
+            plane = read_plane(header, 0)
+            orientation = np.round([*plane.across, *plane.down] if plane else [], 3)
             size = header.get("Rows"), header.get("Columns")
         groups[header.get("SeriesInstanceUID"), size, *orientation].append(path)
     return list(groups.values())
 
 
-def read_volume(series: Iterable[Path]) -> tuple[NDArray[np.float32], list[float]]:
-    """One series' slices and their depths, in order of position. InstanceNumber is not trusted."""
+def read_series(series: Iterable[Path]) -> list[tuple[Path, Slice]]:
+    """One series' slices in order of position. InstanceNumber is not trusted."""
     placed = []
     for path in series:
         with reading(path):
-            for entry in read_slices(path):
-                if entry.depth is None:
-                    raise ValueError("it does not say where its slice lies")
-                placed.append((entry.depth, path, entry.pixels))
-    placed.sort(key=lambda entry: entry[0])
-    depths, paths, frames = zip(*placed, strict=True)
-    for index in np.flatnonzero(np.diff(depths) < _SAME_PLACE_MM):
-        raise FedmoreError(
-            f"{paths[index]} and {paths[index + 1]} hold slices at the same position.",
-            "Remove copies, and keep one phase of a series that has several.",
-        )
-    return np.stack(frames), list(depths)
+            placed += [(path, entry) for entry in read_slices(path)]
+            if placed[-1][1].plane is None:
+                raise ValueError("it does not say where its slice lies")
+    placed.sort(key=lambda pair: _depth(pair[1]))
+    for (path, entry), (following_path, following) in pairwise(placed):
+        if _depth(following) - _depth(entry) < _SAME_PLACE_MM:
+            raise FedmoreError(
+                f"{path} and {following_path} hold slices at the same position.",
+                "Remove copies, and keep one phase of a series that has several.",
+            )
+    return placed
 
 
-def _orientation(dataset: Dataset, index: int) -> list[float] | None:
-    cosines = _frame_value(dataset, index, "PlaneOrientationSequence", "ImageOrientationPatient")
-    return [float(cosine) for cosine in cosines] if cosines else None
-
-
-def _depth(dataset: Dataset, index: int) -> float | None:
-    position = _frame_value(dataset, index, "PlanePositionSequence", "ImagePositionPatient")
-    if not (position and (cosines := _orientation(dataset, index))):
+def read_plane(dataset: Dataset, index: int) -> Plane | None:
+    position = frame_value(dataset, index, "PlanePositionSequence", "ImagePositionPatient")
+    cosines = frame_value(dataset, index, "PlaneOrientationSequence", "ImageOrientationPatient")
+    spacing = frame_value(dataset, index, "PixelMeasuresSequence", "PixelSpacing")
+    if not (position and cosines and spacing and min(spacing) > 0):
         return None
-    return float(np.cross(cosines[:3], cosines[3:]) @ np.array(position, float))
+    across, down = np.array(cosines, float).reshape(2, 3)
+    return Plane(np.array(position, float), across, down, (float(spacing[0]), float(spacing[1])))
 
 
-def _frame_value(dataset: Dataset, index: int, group: str, keyword: str) -> Any:
+def _depth(entry: Slice) -> float:
+    return entry.plane.depth if entry.plane else 0
+
+
+def _padding(dataset: Dataset, stored: NDArray[Any]) -> NDArray[np.bool_] | bool:
+    if (value := dataset.get("PixelPaddingValue")) is None or stored.dtype.kind == "f":
+        return False
+    # Files give the value signed or unsigned, whichever their pixels are.
+    ends = np.array([value, dataset.get("PixelPaddingRangeLimit", value)]).astype(stored.dtype)
+    return np.asarray((ends.min() <= stored) & (stored <= ends.max()))
+
+
+def frame_value(dataset: Dataset, index: int, group: str, keyword: str) -> Any:
     """An enhanced object keeps it for each frame or for all; a classic one at the top."""
     own = dataset.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1]
     for groups in (*own, *dataset.get("SharedFunctionalGroupsSequence", [])):

@@ -52,7 +52,8 @@ class Numbers:
         if len(set(values.values())) > 1:
             if len(marks := self._marks[column] or self._marks_of_table) != 1:
                 raise FedmoreError(
-                    f"{row.place}: the {column} {cell!r} could be {values['.']:g} or {values[',']:g}.",
+                    f"{row.place}: the {column} {cell!r} could be "
+                    f"{values['.']:g} or {values[',']:g}.",
                     "Save the table as .xlsx, or with decimal points and no thousands separators.",
                 )
             values = {mark: values[mark] for mark in marks}

@@ -68,7 +68,10 @@ def test_an_enhanced_object_is_rescaled_frame_by_frame_and_put_in_order(tmp_path
         )[0]
         for height in (3, 1, 2)
     ]
-    shared = item(PlaneOrientationSequence=item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0]))
+    shared = item(
+        PlaneOrientationSequence=item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0]),
+        PixelMeasuresSequence=item(PixelSpacing=[1, 1]),
+    )
     groups = {
         "PerFrameFunctionalGroupsSequence": per_frame,
         "SharedFunctionalGroupsSequence": shared,
@@ -79,7 +82,9 @@ def test_an_enhanced_object_is_rescaled_frame_by_frame_and_put_in_order(tmp_path
 
 def write_slice(path, shade, position, orientation=SAGITTAL, **elements):
     place = {"ImagePositionPatient": position, "ImageOrientationPatient": orientation}
-    return write_dicom(path, PIXELS + shade, SeriesInstanceUID="1.2.3", **place, **elements)
+    return write_dicom(
+        path, PIXELS + shade, SeriesInstanceUID="1.2.3", PixelSpacing=[1, 1], **place, **elements
+    )
 
 
 def test_slices_are_ordered_by_geometry_and_a_localizer_stands_apart(tmp_path):
@@ -90,10 +95,10 @@ def test_slices_are_ordered_by_geometry_and_a_localizer_stands_apart(tmp_path):
     ]
     localizer = write_slice(tmp_path / "localizer", 9, [0, 0, 0], orientation=[1, 0, 0, 0, 0, -1])
     assert dicom.group_series([*paths, localizer]) == [paths, [localizer]]
-    volume, depths = dicom.read_volume(paths)
-    assert (volume[:, 0, 0].tolist(), depths) == ([0, 1, 2, 3], [0, 2, 4, 6])
+    found = [(entry.pixels[0, 0], entry.plane.depth) for _, entry in dicom.read_series(paths)]
+    assert found == [(0, 0), (1, 2), (2, 4), (3, 6)]
     with pytest.raises(FedmoreError, match="same position"):
-        dicom.read_volume([*paths, write_slice(tmp_path / "copy", 0, [0, 0, 1])])
+        dicom.read_series([*paths, write_slice(tmp_path / "copy", 0, [0, 0, 1])])
 
 
 def absurd_png(path):
