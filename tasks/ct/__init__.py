@@ -1,0 +1,1 @@
+"""Low-dose CT reconstruction (Vizitiu 2020, chapter 3)."""

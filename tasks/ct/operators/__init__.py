@@ -1,0 +1,1 @@
+"""Projection, its adjoint and filtered back-projection, with no stored system matrix."""
