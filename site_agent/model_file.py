@@ -37,7 +37,9 @@ class ModelFile:
             _VERSION_KEY: str(FORMAT_VERSION),
             _PROVENANCE_KEY: self.provenance.model_dump_json(),
         }
-        return safetensors.torch.save(self.weights, metadata)
+        return safetensors.torch.save(
+            {n: w.contiguous() for n, w in self.weights.items()}, metadata
+        )
 
     @classmethod
     def from_bytes(cls, content: bytes, source: str) -> Self:

@@ -35,6 +35,10 @@ def admit(
             Cause.APPROVAL,
             f"The site's administrator has yet to run 'fedmore site approve {instruction.job}'.",
         )
+    try:
+        task.require_resources()
+    except FedmoreError as error:
+        raise DeclinedError(Cause.POLICY, str(error)) from None
     return task
 
 

@@ -9,12 +9,19 @@ import torch
 from fedmore.errors import FedmoreError
 from site_agent.device import choose_device
 from site_agent.model_file import ModelFile
-from tasks.base import Tensors
+from tasks.base import Infer, Output, Task, Tensors
 from tasks.catalogue import Skipped
 from tasks.registry import load_task
 
 
-def predict(model_file: ModelFile, paths: Sequence[Path]) -> list[dict[str, Any] | Skipped]:
+def predict(
+    model_file: ModelFile, paths: Sequence[Path], output: Output | None = None
+) -> list[dict[str, Any] | Skipped]:
+    task, infer = load_model(model_file)
+    return list(task.predict_into(infer, paths, output) if output else task.predict(infer, paths))
+
+
+def load_model(model_file: ModelFile) -> tuple[Task[Any], Infer]:
     task = load_task(model_file.provenance.settings)
     device = choose_device("auto")
     model = task.build_model().to(device).eval()
@@ -30,4 +37,4 @@ def predict(model_file: ModelFile, paths: Sequence[Path]) -> list[dict[str, Any]
             outputs = task.infer(model, {name: x.to(device) for name, x in inputs.items()})
         return {name: value.cpu() for name, value in outputs.items()}
 
-    return list(task.predict(infer, paths))
+    return task, infer

@@ -33,7 +33,7 @@ class DataSource(Strict):
     part: tuple[PositiveInt, PositiveInt] = (1, 1)
     """[i, n] uses the i-th of n even shares of the patients, as simulated sites do."""
     check_with: dict[str, Any] = Field(default_factory=dict)
-    """Job settings that 'site check' assumes, such as a table's target. 'site add --set' fills it."""
+    """Job settings that 'site check' assumes, such as a table's target, from 'site add --set'."""
 
     @model_validator(mode="after")
     def _part_exists(self) -> Self:

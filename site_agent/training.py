@@ -20,6 +20,8 @@ from tasks.base import Task, Tensors
 from tasks.catalogue import Split
 from tasks.layered import LayeredTask
 
+_TUNING_SAMPLES = 8
+
 
 class EncryptedModel:
     """A task's model in the engine. Weights, inputs and targets reach it only as ciphertext."""
@@ -89,6 +91,16 @@ def evaluate(task: Task[Any], model: EncryptedModel, dataset: Dataset, split: Sp
     count = dataset.count(split)
     groups = _even_groups(dataset.samples(split, range(count)), count, task.settings.batch_size)
     return pool(task.evaluate(model.infer, group) for group in groups)
+
+
+def evaluate_baselines(task: Task[Any], dataset: Dataset, device: torch.device) -> Totals | None:
+    """Tuned on samples spread over the validation data, or the training data if there is none."""
+    split: Split = "validation" if dataset.count("validation") else "train"
+    chosen = np.unique(
+        np.linspace(0, dataset.count(split) - 1, _TUNING_SAMPLES).round().astype(int)
+    )
+    test = dataset.samples("test", range(dataset.count("test")))
+    return task.evaluate_baselines(list(dataset.samples(split, chosen)), test, device)
 
 
 def _even_groups(samples: Iterator[Tensors], count: int, most: int) -> Iterator[list[Tensors]]:

@@ -26,6 +26,7 @@ from fedmore.messages import (
 )
 from fedmore.rpc.connection import Connection
 from fedmore.sealed import Sealed, identity
+from fedmore.totals import pool
 from site_agent import policy, training, transfer
 from site_agent.dataset import Dataset
 from site_agent.home import SiteHome
@@ -117,6 +118,10 @@ class Worker:
             return Evaluated(totals=None)
         model = training.EncryptedModel(job.task, job.key, weights, self._device)
         totals = training.evaluate(job.task, model, dataset, instruction.split)
+        if instruction.split == "test" and (
+            baselines := training.evaluate_baselines(job.task, dataset, self._device)
+        ):
+            totals = pool([totals, baselines])
         self._home.audit.record(
             "sent_totals",
             job=job.name,

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -11,6 +12,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from fedmore.errors import FedmoreError
 from fedmore.totals import Totals
 from tasks.catalogue import Catalogue, Record, Skipped
 from tasks.settings import TaskSettings
@@ -20,6 +22,15 @@ Infer = Callable[[Tensors], Tensors]
 """Runs `Task.infer` with the model, on ciphertext at a site. Takes and gives CPU tensors."""
 
 Settings = TypeVar("Settings", bound=TaskSettings)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where predictions that are images go."""
+
+    folder: Path = Path("predictions")
+    format: str | None = None
+    """dicom or nifti. Left out, it follows the input."""
 
 
 class Task(ABC, Generic[Settings]):
@@ -38,6 +49,9 @@ class Task(ABC, Generic[Settings]):
     def infer_settings(self, paths: Sequence[Path]) -> dict[str, Any]:
         """Settings that were left out and that data can supply, such as a table's columns."""
         return {}
+
+    def require_resources(self) -> None:
+        """Raise if pretrained weights or the like are missing. The operator sees the message."""
 
     @abstractmethod
     def scan(self, path: Path) -> Catalogue:
@@ -112,9 +126,23 @@ class Task(ABC, Generic[Settings]):
     def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> Totals:
         """Score some samples, calling `infer` as often as needed, say once for each window."""
 
+    def evaluate_baselines(
+        self, tuning: Sequence[Tensors], samples: Iterable[Tensors], device: torch.device
+    ) -> Totals | None:
+        """Score methods that need no model on the test samples, after tuning them on others."""
+        return None
+
     @abstractmethod
     def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
         """One row of results for each input in `paths`, which may be files or folders.
 
         An input that can be read but not answered has a row with its `problem`.
         """
+
+    def predict_into(
+        self, infer: Infer, paths: Sequence[Path], output: Output
+    ) -> Iterator[dict[str, Any] | Skipped]:
+        """For a task whose predictions are files."""
+        raise FedmoreError(
+            f"The task {self.settings.task} writes no files.", "Leave out --out and --format."
+        )

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tasks.base import Settings, Task, Tensors
 
+Network = TypeVar("Network", bound=nn.Module)
 Layers = TypeVar("Layers", bound=nn.Sequential)
 
 _WEIGHTED = nn.Conv2d | nn.Linear
@@ -53,7 +54,7 @@ def initialise_for_sigmoids(network: Layers) -> Layers:
     return network
 
 
-def with_channels_last(network: Layers) -> Layers:
+def with_channels_last(network: Network) -> Network:
     """Which the CPU's convolutions and pooling run faster on."""
     for parameter in network.parameters():
         if parameter.ndim == 4:

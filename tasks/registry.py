@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fedmore.errors import FedmoreError, suggest
 from fedmore.validation import validate
 from tasks.angiography.settings import AngiographySettings
+from tasks.ct.settings import CtSettings
 from tasks.mnist.settings import MnistSettings
 from tasks.risk.settings import RiskSettings
 from tasks.settings import TaskSettings
@@ -25,6 +26,7 @@ class Entry:
 
 TASKS = {
     "angiography": Entry(AngiographySettings, "tasks.angiography.task:Angiography"),
+    "ct": Entry(CtSettings, "tasks.ct.task:Ct"),
     "mnist": Entry(MnistSettings, "tasks.mnist.task:Mnist"),
     "risk": Entry(RiskSettings, "tasks.risk.task:Risk"),
     "wbc": Entry(WbcSettings, "tasks.wbc.task:Wbc"),

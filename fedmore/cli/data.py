@@ -68,3 +68,14 @@ def synth(
     samples = samples or loaded.synthetic_samples
     write_synthetic_data(loaded, folder, samples, seed)
     say(f"Wrote {samples:,} synthetic {task} samples to {folder}.")
+
+
+@app.command()
+def weights(
+    name: Annotated[str, typer.Argument(help="vgg16 or vgg19.")],
+    file: Annotated[Path | None, typer.Option(help="Take them from here, and not online.")] = None,
+) -> None:
+    """Install pretrained weights, from the Hugging Face Hub or a file. No job ever downloads."""
+    from tasks.vgg import install_weights
+
+    say(f"Installed {name} in {install_weights(name, file)}.")

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from fedmore.errors import FedmoreError
+from fedmore.files import require_new_file
 
 PASSPHRASE_VARIABLE = "FEDMORE_PASSPHRASE"
 
@@ -73,7 +74,7 @@ def job_values(task: str, rounds: int | None, assignments: list[str] | None) -> 
 
 
 def as_options(values: Mapping[str, Any]) -> str:
-    """The reverse of `job_values`, for lists and tables of lists, ready to paste into a shell."""
+    """The reverse of `job_values`, for text, lists and tables of lists, quoted for a shell."""
     words = []
     for name, value in values.items():
         entries = (
@@ -83,9 +84,17 @@ def as_options(values: Mapping[str, Any]) -> str:
         )
         for key, items in entries.items():
             line = io.StringIO()
-            csv.writer(line, lineterminator="").writerow(items)
+            csv.writer(line, lineterminator="").writerow(
+                [items] if isinstance(items, str) else items
+            )
             words += ["--set", f"{key}={line.getvalue()}"]
     return shlex.join(words)
+
+
+def require_new_picture(path: Path) -> None:
+    require_new_file(path)
+    if path.suffix.lower() not in {".png", ".svg", ".pdf"}:
+        raise FedmoreError(f"Cannot write a picture as {path}.", "End it in .png, .svg or .pdf.")
 
 
 def given(**options: Any) -> dict[str, Any]:

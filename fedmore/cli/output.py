@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tasks.catalogue import Skipped
 
-HEADLINE_METRICS = ("accuracy", "auc", "mean_mape")
+HEADLINE_METRICS = ("accuracy", "auc", "mean_mape", "psnr", "ssim")
 
 _SKIPPED_SHOWN = 10
 
@@ -64,7 +64,7 @@ def _figure(value: float) -> str:
         str(value)
         if isinstance(value, int)
         else f"{value:.4f}"
-        if value >= 0.001
+        if abs(value) >= 0.001
         else f"{value:.2g}"
     )
 

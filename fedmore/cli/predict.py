@@ -1,3 +1,4 @@
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,19 +10,33 @@ from fedmore.cli.rows import say_rows
 from fedmore.errors import FedmoreError
 
 
+class Format(StrEnum):
+    DICOM = "dicom"
+    NIFTI = "nifti"
+
+
 def predict(
     model: Annotated[Path, typer.Argument(help="From 'simulate' or 'site export'.")],
     paths: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")],
+    out: Annotated[
+        Path | None, typer.Option(help="For ct: the folder for images. Left out, 'predictions'.")
+    ] = None,
+    image_format: Annotated[
+        Format | None,
+        typer.Option("--format", case_sensitive=False, help="For ct. Left out, the input's."),
+    ] = None,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
     """Apply an exported model to new data."""
     from site_agent.model_file import ModelFile
     from site_agent.predict import predict as apply_model
+    from tasks.base import Output
     from tasks.catalogue import Skipped, Unusable
 
     model_file = ModelFile.read(model)
-    results = apply_model(model_file, paths)
+    output = Output(out or Output.folder, image_format) if out or image_format else None
+    results = apply_model(model_file, paths, output)
     rows = [row for row in results if not isinstance(row, Skipped)]
     note_skipped([row for row in results if type(row) is Skipped])
     if model_file.provenance.synthetic:

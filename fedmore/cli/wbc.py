@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from fedmore.cli.options import Csv, Json, group
+from fedmore.cli.options import Csv, Json, group, require_new_picture
 from fedmore.cli.output import note_skipped, say
 from fedmore.cli.rows import say_rows
 from fedmore.errors import FedmoreError
@@ -32,14 +32,11 @@ def loop(
     out: Annotated[Path, typer.Option(help="A new PNG, SVG or PDF file.")] = Path("loop.png"),
 ) -> None:
     """Plot one patient's pressure-volume loops."""
-    from fedmore.files import require_new_file
     from tasks.intake.table_records import stated_patient
     from tasks.wbc.loop import draw_loops
     from tasks.wbc.measurements import read_cases
 
-    require_new_file(out)
-    if out.suffix.lower() not in {".png", ".svg", ".pdf"}:
-        raise FedmoreError(f"Cannot write a picture as {out}.", "End it in .png, .svg or .pdf.")
+    require_new_picture(out)
     chosen = [
         case
         for case in read_cases([table])[0]

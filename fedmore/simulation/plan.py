@@ -22,6 +22,8 @@ _FEWEST_SYNTHETIC_SAMPLES_A_SITE = 20
 
 @dataclass(frozen=True)
 class Plan:
+    values: dict[str, Any]
+    """The settings that were asked for."""
     task: Task[Any]
     shares: dict[str, DataSource]
     """Each site's data."""
@@ -32,7 +34,9 @@ class Plan:
     @classmethod
     def make(cls, values: Mapping[str, Any], data: Sequence[Path], sites: int | None) -> Self:
         names = _site_names(len(data), sites)
-        task = load_task({"quorum": len(names), **values})
+        values = {"quorum": len(names), **values}
+        task = load_task(values)
+        task.require_resources()
         if strangers := sorted(set(task.settings.sites) - set(names)):
             raise FedmoreError(
                 f"sites: there is no site called {strangers[0]}.",
@@ -49,9 +53,9 @@ class Plan:
         shares = dict(zip(names, sources, strict=True))
         if not data:
             samples = max(task.synthetic_samples, _FEWEST_SYNTHETIC_SAMPLES_A_SITE * len(names))
-            return cls(task, shares, [], synthetic=True, samples_to_synthesise=samples)
+            return cls(values, task, shares, [], synthetic=True, samples_to_synthesise=samples)
 
-        task = load_task_for(task.settings.as_given(), data)
+        task = load_task_for(values, data)
         catalogues = {path.absolute(): task.scan(path) for path in data}
         for name, source in shares.items():
             if not (whole := catalogues[source.path]).part(*source.part).count("train"):
@@ -69,7 +73,7 @@ class Plan:
                 "'fedmore data check' shows what was found and what was skipped.",
             )
         skipped = [entry for catalogue in catalogues.values() for entry in catalogue.skipped]
-        return cls(task, shares, skipped, any(c.synthetic for c in catalogues.values()))
+        return cls(values, task, shares, skipped, any(c.synthetic for c in catalogues.values()))
 
 
 def _site_names(folders: int, sites: int | None) -> list[str]:

@@ -60,7 +60,7 @@ def run(plan: Plan, out: Path, port: int | None, show: Callable[[JobReport], Non
         with federation.running(address, task.settings.task, plan.shares) as operator:
             if samples := plan.samples_to_synthesise:
                 write_synthetic_data(task, folder / SYNTHETIC_DATA.name, samples, seed=0)
-                task = load_task_for(task.settings.as_given(), [folder / SYNTHETIC_DATA.name])
+                task = load_task_for(plan.values, [folder / SYNTHETIC_DATA.name])
             report = _run_job(federation, operator, task.settings, show)
             site = federation.sites[report.rounds[-1].sites[0]]
             export_model(site, report.status.job, out / MODEL_FILE)

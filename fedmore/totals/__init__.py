@@ -13,12 +13,22 @@ from pydantic import Field
 from fedmore.totals.base import Metrics
 from fedmore.totals.binary import BinaryTotals, RiskTotals
 from fedmore.totals.classes import ClassTotals
+from fedmore.totals.reconstruction import ReconstructionTotals
 from fedmore.totals.regression import RegressionTotals
 
-__all__ = ["BinaryTotals", "ClassTotals", "Metrics", "RegressionTotals", "RiskTotals", "Totals"]
+__all__ = [
+    "BinaryTotals",
+    "ClassTotals",
+    "Metrics",
+    "ReconstructionTotals",
+    "RegressionTotals",
+    "RiskTotals",
+    "Totals",
+]
 
 Totals = Annotated[
-    BinaryTotals | RiskTotals | ClassTotals | RegressionTotals, Field(discriminator="kind")
+    BinaryTotals | RiskTotals | ClassTotals | RegressionTotals | ReconstructionTotals,
+    Field(discriminator="kind"),
 ]
 
 

@@ -1,6 +1,6 @@
 """The network of Vizitiu 2020, Table 5.4, and what it knows of its training data.
 
-Inputs and outputs are logarithms, in which the relations are nearly linear and an error is relative.
+Inputs and outputs are logarithms, in which relations are nearly linear and errors are relative.
 """
 
 import torch

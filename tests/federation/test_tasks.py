@@ -12,9 +12,11 @@ from site_agent.dataset import Dataset
 from site_agent.model_file import ModelFile
 from site_agent.predict import predict
 from site_agent.settings import DataSource
+from tasks.base import Output
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
 from tests.support.commands import error_of, fedmore, fedmore_json
+from tests.support.ct import SMALL
 from tests.support.deployment import SITES, Deployment
 from tests.support.plain import largest_difference, on_grid, train_plainly, weighted_mean
 
@@ -142,3 +144,25 @@ def test_risk_by_the_commands_with_statistics_that_the_coordinator_never_sees(de
         high["probability"],
         pytest.approx(1 - low["probability"]),
     )
+
+
+def test_ct_improves_on_its_start_and_is_scored_beside_the_baselines(deployment):
+    data = offer(deployment, "ct", 90)
+    for name in SITES:
+        deployment.configure(name, min_samples=1)
+    settings = {name: value for name, value in SMALL.items() if name != "task"}
+    job = deployment.submit("ct", rounds=3, local_epochs=2, **settings)
+    test = deployment.finish(job).status.test
+    assert test["psnr_mean"].keys() == test["seconds"].keys() == {"model", "fbp", "tv"}
+    assert test["psnr"] > test["fbp_psnr"]
+
+    task, model = load_task(SMALL), exported(deployment, job)
+    folders = {r.path.parent for r in task.scan(data).records if r.split == "test"}
+    rows = predict(model, sorted(folders), Output(deployment.folder / "images"))
+    assert sum(row["slices"] for row in rows) == test["samples"]
+    assert np.mean([row["psnr"] for row in rows]) == pytest.approx(test["psnr"], abs=1e-3)
+
+    job = deployment.submit("ct", method="pd-wgan", content_network="vgg19", **settings)
+    refusal = deployment.wait_for(job, lambda s: "north" in s.refusals).refusals["north"]
+    assert "fedmore data weights vgg19" in refusal.reason
+    deployment.operator.cancel(job)

@@ -98,7 +98,10 @@ class Deployment:
                 *command,
                 f"--dir={self.folder / name}",
                 output=self.folder / f"{name}.out",
-                environment={"PYTHONPATH": str(REPOSITORY)},
+                environment={
+                    "PYTHONPATH": str(REPOSITORY),
+                    "FEDMORE_WEIGHTS_DIR": str(self.folder),
+                },
             )
 
     def start_sites(self):

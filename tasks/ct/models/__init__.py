@@ -1,0 +1,1 @@
+"""The learned methods. Each takes line integrals, and gives attenuation relative to water."""

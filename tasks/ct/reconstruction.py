@@ -1,0 +1,157 @@
+"""From files to reconstructed volumes, and back to files."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydicom import Dataset
+from torch import Tensor
+
+from fedmore.errors import FedmoreError
+from tasks.base import Output
+from tasks.catalogue import SYNTHETIC_MARKER, Skipped, Unusable
+from tasks.ct import dose
+from tasks.ct.derived import write_series
+from tasks.ct.geometry import Geometry
+from tasks.ct.quality import psnr
+from tasks.ct.settings import CtSettings
+from tasks.ct.slices import fit, read_ct, why_not_axial_ct
+from tasks.intake import dicom, nifti
+from tasks.intake.decoding import Plane
+from tasks.intake.files import files_under
+
+_LINE_INTEGRALS = (-1, 30)
+"""e^-30 of the photons is none, and noise cannot bring e times those that were sent."""
+
+
+@dataclass(frozen=True)
+class _Scan:
+    sinogram: Tensor
+    plane: Plane
+    header: Dataset
+    reference: Tensor | None = None
+
+
+def reconstruct_files(
+    method: Callable[[Tensor], Tensor], settings: CtSettings, paths: Sequence[Path], output: Output
+) -> Iterator[dict[str, Any] | Skipped]:
+    series: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise FedmoreError(f"{path} does not exist.", "Give a sinogram, or a CT series.")
+        found = {
+            file: None if _is_sinogram(file) else why_not_axial_ct(file)
+            for file in (files_under(path) if path.is_dir() else [path])
+            if file.name != SYNTHETIC_MARKER
+        }
+        if all(found.values()):
+            example = next((f" {file} is {reason}." for file, reason in found.items()), "")
+            raise FedmoreError(
+                f"{path} holds no sinogram and no axial CT.{example}", "See docs/ct.md."
+            )
+        yield from (Skipped(file, reason) for file, reason in found.items() if reason)
+        series += [file for file, reason in found.items() if not reason]
+    singles = [[file] for file in series if _is_sinogram(file) or nifti.is_nifti(file)]
+    for files in singles + dicom.group_series(file for file in series if [file] not in singles):
+        try:
+            yield _reconstruct(method, settings, files, output)
+        except FedmoreError as error:
+            yield Unusable(files[0], str(error))
+
+
+def _reconstruct(
+    method: Callable[[Tensor], Tensor], settings: CtSettings, files: list[Path], output: Output
+) -> dict[str, Any]:
+    first = files[0]
+    scans = (
+        _read_sinograms(first, settings.geometry)
+        if _is_sinogram(first)
+        else _simulate(files, settings)
+    )
+    slices, planes, headers, scores = [], [], [], []
+    for scan in scans:
+        image = method(scan.sinogram[None])
+        slices.append(((image[0, 0] - 1) * 1000).round().clamp(-1024, 2**15 - 1).short().numpy())
+        planes.append(scan.plane)
+        headers.append(scan.header)
+        scores += [] if scan.reference is None else psnr(image, scan.reference[None]).tolist()
+
+    from_dicom = not (_is_sinogram(first) or nifti.is_nifti(first))
+    source = first.parent if len(files) > 1 else first
+    name = (
+        source.resolve()
+        .name.removesuffix(".gz")
+        .removesuffix(source.suffix if len(files) == 1 else "")
+    )
+    output.folder.mkdir(parents=True, exist_ok=True)
+    if (output.format or ("dicom" if from_dicom else "nifti")) == "nifti":
+        write: Callable[[Path], None] = partial(
+            nifti.write_nifti, volume=np.stack(slices), planes=planes
+        )
+        target = _unused(output.folder, name.removesuffix(".nii"), ".nii")
+    else:
+        dose_note = ", simulated low dose" if scores else ""
+        description = f"fedmore {settings.method}{dose_note}; not for diagnosis"
+        write = partial(
+            write_series,
+            volume=np.stack(slices),
+            planes=planes,
+            sources=headers,
+            description=description,
+        )
+        target = _unused(output.folder, name, "")
+    write(target)
+    score = float(np.mean(scores)) if scores else None
+    return {"path": str(source), "output": str(target), "slices": len(slices), "psnr": score}
+
+
+def _simulate(files: list[Path], settings: CtSettings) -> Iterator[_Scan]:
+    is_volume = nifti.is_nifti(files[0])
+    for path, entry in (
+        [(files[0], s) for s in read_ct(files[0])] if is_volume else dicom.read_series(files)
+    ):
+        image, plane = fit(entry, settings.geometry)
+        header = Dataset() if is_volume else dicom.read_header(path)
+        yield _Scan(dose.scan(image, settings.geometry, settings.photons), plane, header, image)
+
+
+def _is_sinogram(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def _read_sinograms(path: Path, geometry: Geometry) -> Iterator[_Scan]:
+    try:
+        # Mapped, so that a header's claims take no memory.
+        values = np.lib.format.open_memmap(path, "r")
+    except (ValueError, OverflowError):
+        raise FedmoreError(f"{path} is not a NumPy array.", "Write it with numpy.save.") from None
+    shape = geometry.angles, geometry.detectors
+    if (
+        values.shape[-2:] != shape
+        or values.ndim > 3
+        or not values.size
+        or values.dtype.kind not in "fiu"
+    ):
+        raise FedmoreError(
+            f"{path} has the shape {values.shape}, which does not fit the model's geometry.",
+            f"It takes real numbers for {shape[0]} angles by {shape[1]} detectors of a "
+            f"{geometry.beam} beam, with an axis for slices in front if there are several.",
+        )
+    if not _LINE_INTEGRALS[0] <= values.min() <= values.max() <= _LINE_INTEGRALS[1]:
+        raise FedmoreError(
+            f"{path} has {values.min():g} to {values.max():g}, so it holds no line integrals.",
+            "Give -log(counts / photons sent).",
+        )
+    for index, sinogram in enumerate(values.reshape(-1, 1, *shape)):
+        plane = Plane.axial(geometry.size, geometry.pixel_mm, height_mm=index)
+        yield _Scan(torch.from_numpy(np.array(sinogram, np.float32)), plane, Dataset())
+
+
+def _unused(folder: Path, name: str, suffix: str) -> Path:
+    names = (f"{name}{f'-{number}' * (number > 1)}{suffix}" for number in count(1))
+    return next(folder / name for name in names if not (folder / name).exists())

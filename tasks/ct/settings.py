@@ -1,0 +1,86 @@
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedmore.settings import Rounds
+from tasks.ct.geometry import Geometry
+from tasks.settings import BatchSize, LearningRate, LocalEpochs, TaskSettings
+
+FULL = {
+    "size": 512,
+    "angles": 1000,
+    "detectors": 1000,
+    "iterations": 8,
+    "width": 32,
+    "start": "zero",
+    "cut_off": 0.45,
+    "learning_rate": 1e-3,
+    "rounds": 140,
+}
+BY_METHOD: dict[str, dict[str, Any]] = {
+    "direct": {"size": 32, "angles": 32, "detectors": 48, "batch_size": 4, "local_epochs": 20},
+    "filter": {"learning_rate": 0.02, "rounds": 8},
+}
+
+_MOST_DIRECT_WEIGHTS = 2**26
+
+
+class CtSettings(TaskSettings):
+    rounds: Rounds = 20
+    local_epochs: LocalEpochs = 1
+    batch_size: BatchSize = 1
+    learning_rate: LearningRate = 2e-3
+    method: Literal["pd", "pd-wgan", "unet", "filter", "direct"] = "pd"
+    """The learned method: pd, pd-wgan, unet, filter or direct. The last two have other defaults."""
+    preset: Literal["cpu", "full"] = "cpu"
+    """cpu for the defaults here, or full for the thesis's. With a GPU, `simulate` takes full."""
+    beam: Literal["fan", "parallel"] = "fan"
+    """fan or parallel."""
+    size: int = Field(default=128, ge=32, le=1024, multiple_of=4)
+    """Pixels along a side of the image; a multiple of 4."""
+    angles: int = Field(default=120, ge=4, le=4096, multiple_of=4)
+    """Projections in a full turn; a multiple of 4."""
+    detectors: int = Field(default=180, ge=8, le=4096)
+    """Detectors in a projection."""
+    field_mm: float = Field(default=256, ge=10, le=1000)
+    """The width of the image. A slice that is wider is shrunk to fit."""
+    photons: float = Field(default=10_000, ge=10, le=1e9)
+    """Sent along each ray. Fewer give more noise."""
+    iterations: int = Field(default=4, ge=1, le=30)
+    """Of Learned Primal-Dual."""
+    width: int = Field(default=16, ge=2, le=256)
+    """Channels in the networks' hidden layers."""
+    start: Literal["fbp", "zero"] = "fbp"
+    """What Learned Primal-Dual starts from: fbp or zero."""
+    cut_off: float = Field(default=2, ge=0.05, le=100)
+    """Of the Hann window in the FBP that a method starts from, over the Nyquist frequency."""
+    content_network: Literal["vgg16", "vgg19"] = "vgg16"
+    """For pd-wgan's content loss: vgg16 or vgg19."""
+    adversarial_weight: float = Field(default=0.1, ge=0, le=1000)
+    """Of the critic's score in pd-wgan's loss."""
+    l1_weight: float = Field(default=100, ge=0, le=1e6)
+    """Of the L1 error in pd-wgan's loss."""
+    critic_steps: int = Field(default=1, ge=1, le=20)
+    """Steps of pd-wgan's critic for each of its generator."""
+    baselines: bool = True
+    """Whether the test also tunes and scores FBP and TV."""
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.beam, self.size, self.angles, self.detectors, self.field_mm)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
+        preset = FULL if values.get("preset") == "full" else {}
+        return {**preset, **BY_METHOD.get(str(values.get("method")), {}), **values}
+
+    @model_validator(mode="after")
+    def _direct_is_small(self) -> Self:
+        weights = self.size**2 * self.angles * self.detectors
+        if self.method == "direct" and weights > _MOST_DIRECT_WEIGHTS:
+            raise ValueError(
+                f"method: direct would need {weights:,} weights, past {_MOST_DIRECT_WEIGHTS:,}; "
+                "lower size, angles or detectors"
+            )
+        return self

@@ -1,0 +1,159 @@
+"""The CT task."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim import Optimizer
+
+from fedmore.totals import ReconstructionTotals, Totals, pool
+from tasks.base import Infer, Output, Task, Tensors
+from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.ct import dose
+from tasks.ct.baselines import Method, tune_baselines
+from tasks.ct.models import adversarial
+from tasks.ct.models.primal_dual import PrimalDual
+from tasks.ct.models.simple import Direct, FbpUnet, LearnedFilter
+from tasks.ct.phantoms import write_phantoms
+from tasks.ct.quality import psnr, ssim
+from tasks.ct.reconstruction import reconstruct_files
+from tasks.ct.settings import CtSettings
+from tasks.ct.slices import fitted_images, scan_slices
+from tasks.layered import with_channels_last
+from tasks.vgg import require_weights
+
+
+class Ct(Task[CtSettings]):
+    synthetic_samples = 120
+
+    def infer_settings(self, paths: Sequence[Path]) -> dict[str, Any]:
+        chosen = "preset" in self.settings.model_fields_set
+        return {"preset": "full"} if torch.cuda.is_available() and not chosen else {}
+
+    def require_resources(self) -> None:
+        if self.settings.method == "pd-wgan":
+            require_weights(self.settings.content_network)
+
+    def scan(self, path: Path) -> Catalogue:
+        return scan_slices(path)
+
+    def preparation(self) -> dict[str, Any]:
+        return self.settings.model_dump(include={"size", "field_mm"})
+
+    def prepare(self, record: Record) -> Iterator[Tensors]:
+        return ({"image": image} for image in fitted_images(record.path, self.settings.geometry))
+
+    def augment(self, sample: Tensors, random: Generator) -> Tensors:
+        """Turn or mirror the slice, and scan it with fresh noise."""
+        image = sample["image"].rot90(int(random.integers(4)), (1, 2))
+        image = (image.flip(2) if random.random() < 0.5 else image).contiguous()
+        sinogram = dose.scan(image, self.settings.geometry, self.settings.photons, random)
+        return {"image": image, "sinogram": sinogram}
+
+    def synthesise(self, folder: Path, samples: int, seed: int) -> None:
+        write_phantoms(folder, samples, seed)
+
+    def build_model(self) -> nn.Module:
+        parts = {"generator": self._build_generator()}
+        if self.settings.method == "pd-wgan":
+            parts["critic"] = adversarial.build_critic(self.settings.width)
+        return with_channels_last(nn.ModuleDict(parts))
+
+    def _build_generator(self) -> nn.Module:
+        settings, geometry = self.settings, self.settings.geometry
+        match settings.method:
+            case "unet":
+                return FbpUnet(geometry, settings.cut_off, settings.width)
+            case "filter":
+                return LearnedFilter(geometry, settings.cut_off)
+            case "direct":
+                return Direct(geometry, settings.width)
+            case _:
+                cut_off = settings.cut_off if settings.start == "fbp" else None
+                return PrimalDual(geometry, settings.iterations, settings.width, cut_off)
+
+    def build_optimisers(self, model: nn.Module, progress: float) -> Sequence[Optimizer]:
+        rate, betas = self.learning_rate(progress), {"generator": (0.9, 0.99), "critic": (0.5, 0.9)}
+        return [
+            torch.optim.Adam(part.parameters(), rate, betas[name], fused=True)
+            for name, part in model.named_children()
+        ]
+
+    def loss(self, model: nn.Module, batch: Tensors) -> Tensor:
+        return functional.mse_loss(self.infer(model, batch)["image"], batch["image"])
+
+    def train_step(
+        self, model: nn.Module, optimisers: Sequence[Optimizer], batch: Tensors
+    ) -> Tensor:
+        if self.settings.method != "pd-wgan":
+            return _descend(optimisers[0], self.loss(model, batch))
+        made, real = self.infer(model, batch)["image"], batch["image"]
+        critic = model.get_submodule("critic")
+        for _ in range(self.settings.critic_steps):
+            _descend(
+                optimisers[1], adversarial.critic_loss(critic, made.detach(), real), clip=False
+            )
+        return _descend(
+            optimisers[0], adversarial.generator_loss(critic, made, real, self.settings)
+        )
+
+    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
+        return {"image": model.get_submodule("generator")(inputs["sinogram"])}
+
+    def scanned(self, samples: Sequence[Tensors]) -> tuple[Tensor, Tensor]:
+        """Their sinograms, with the noise that each always gets, and their images."""
+        settings, images = self.settings, self.collate(samples)["image"]
+        return torch.stack(
+            [dose.scan(i, settings.geometry, settings.photons) for i in images]
+        ), images
+
+    def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> ReconstructionTotals:
+        return _score("model", as_method(infer), *self.scanned(samples))
+
+    def evaluate_baselines(
+        self, tuning: Sequence[Tensors], samples: Iterable[Tensors], device: torch.device
+    ) -> Totals | None:
+        if not self.settings.baselines:
+            return None
+        sinograms, images = self.scanned(tuning)
+        methods = tune_baselines(sinograms.to(device), images, self.settings.geometry)
+        return pool(
+            _score(name, method, sinogram.to(device), image)
+            for sinogram, image in (self.scanned([sample]) for sample in samples)
+            for name, method in methods.items()
+        )
+
+    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
+        return self.predict_into(infer, paths, Output())
+
+    def predict_into(
+        self, infer: Infer, paths: Sequence[Path], output: Output
+    ) -> Iterator[dict[str, Any] | Skipped]:
+        return reconstruct_files(as_method(infer), self.settings, paths, output)
+
+
+def as_method(infer: Infer) -> Method:
+    """Nothing attenuates less than air. The baselines are held to that too."""
+    return lambda sinograms: infer({"sinogram": sinograms})["image"].clamp(min=0)
+
+
+def _descend(optimiser: Optimizer, loss: Tensor, clip: bool = True) -> Tensor:
+    parameters = optimiser.param_groups[0]["params"]
+    optimiser.zero_grad()
+    loss.backward(inputs=parameters)
+    if clip:
+        nn.utils.clip_grad_norm_(parameters, 1.0)
+    optimiser.step()
+    return loss
+
+
+def _score(name: str, method: Method, sinograms: Tensor, images: Tensor) -> ReconstructionTotals:
+    began = time.perf_counter()
+    made = method(sinograms).cpu()
+    seconds = time.perf_counter() - began
+    return ReconstructionTotals.count(name, psnr(made, images), ssim(made, images), seconds)
