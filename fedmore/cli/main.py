@@ -6,17 +6,39 @@ from typing import Annotated, NoReturn
 import typer
 
 import fedmore
-from fedmore.cli import audit, coordinator, data, job, key, operator, predict, simulate, site, wbc
+from fedmore.cli import (
+    audit,
+    coordinator,
+    ct,
+    data,
+    job,
+    key,
+    operator,
+    predict,
+    simulate,
+    site,
+    wbc,
+)
 from fedmore.cli.options import group
 from fedmore.errors import FedmoreError
 from fedmore.files import is_disk_full
 
-_SITE_EXTRA = {"PIL", "matplotlib", "numba", "pandas", "pydicom", "safetensors", "scipy", "torch"}
+_SITE_EXTRA = {
+    "PIL",
+    "matplotlib",
+    "nibabel",
+    "numba",
+    "pandas",
+    "pydicom",
+    "safetensors",
+    "scipy",
+    "torch",
+}
 
 app = group("Train medical models together, with a coordinator that sees no data, update or model.")
 app.command()(simulate.simulate)
 app.command()(predict.predict)
-for module in (data, key, coordinator, site, operator, job, audit, wbc):
+for module in (data, key, coordinator, site, operator, job, audit, ct, wbc):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
 
 

@@ -24,6 +24,7 @@ from site_agent.model_file import ModelFile
 from site_agent.predict import predict
 from site_agent.seal.layout import Layout
 from site_agent.seal.sealer import Sealer
+from site_agent.study.store import Study
 from tasks.registry import resolve_settings
 from tests.support.sealing import SUBJECT
 
@@ -100,3 +101,13 @@ def test_an_exported_model(v1):
     assert (row["label"], row["probability"]) == ("RCA", pytest.approx(0.6318, abs=1e-4))
     with newer("The model"):
         ModelFile.from_bytes(content.replace(b'_format":"1"', b'_format":"9"'), "The model")
+
+
+def test_a_reader_study(v1):
+    study = Study(v1 / "study.db")
+    assert list(study.summary()[0].values()) == ["a", "fbp", 1, 1, 2, 3]
+    assert np.frombuffer(study.pixels("a", 0), "<i2").tolist() == [-1000, 0, 40, 3000]
+    with closing(sqlite3.connect(v1 / "study.db")) as raw:
+        raw.execute("PRAGMA user_version = 9")
+    with newer("The reader study"):
+        Study(v1 / "study.db")

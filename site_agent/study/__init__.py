@@ -1,0 +1,1 @@
+"""A blinded reader study of CT reconstructions (Vizitiu 2020, 3.5.1). It never leaves the site."""

@@ -1,0 +1,76 @@
+"""The readers' page. Images go by their place in a reader's own order, never by method."""
+
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from pathlib import Path
+from typing import Annotated
+
+import uvicorn
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request, Response
+from fastapi.staticfiles import StaticFiles
+
+from fedmore.address import LOOPBACK, Address, require_free
+from site_agent.study.store import Scores, Study
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def _reader(reader: Annotated[str, Query(max_length=60, pattern=r"\S")]) -> str:
+    return " ".join(reader.casefold().split())
+
+
+Reader = Annotated[str, Depends(_reader)]
+Position = Annotated[int, Query(ge=0, lt=2**31)]
+
+
+def build_app(study: Study, token: str) -> FastAPI:
+    def require_token(authorization: Annotated[str, Header()] = "") -> None:
+        if not secrets.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
+            raise HTTPException(HTTPStatus.UNAUTHORIZED)
+
+    api = APIRouter(prefix="/api", dependencies=[Depends(require_token)])
+
+    @api.get("/progress")
+    def progress(reader: Reader) -> list[Scores | None]:
+        return study.progress(reader)
+
+    @api.get("/pixels")
+    def pixels(reader: Reader, position: Position) -> Response:
+        if (content := study.pixels(reader, position)) is None:
+            raise HTTPException(HTTPStatus.NOT_FOUND)
+        return Response(content, media_type="application/octet-stream")
+
+    @api.put("/scores", status_code=HTTPStatus.NO_CONTENT)
+    def record(reader: Reader, position: Position, scores: Scores) -> None:
+        if not study.record(reader, position, scores):
+            raise HTTPException(HTTPStatus.NOT_FOUND)
+
+    app = FastAPI(openapi_url=None)
+    app.include_router(api)
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
+
+    @app.middleware("http")
+    async def add_headers(
+        request: Request, answer: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
+        response = await answer(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    return app
+
+
+def serve(study: Study, port: int, announce: Callable[[str], None]) -> None:
+    address, token = Address(LOOPBACK, port), secrets.token_urlsafe(24)
+    require_free(address)
+    with socket.create_server(address) as listener:
+        # After the #, the token is in no request's line, and so in no log.
+        announce(f"http://{Address(*listener.getsockname())}/#{token}")
+        config = uvicorn.Config(build_app(study, token), log_level="error")
+        uvicorn.Server(config).run([listener])
