@@ -53,3 +53,5 @@ bench: install
 	$(BIN)/python -m benchmarks.circulation
 	$(BIN)/python -m benchmarks.rounds
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/python -m benchmarks.projector
