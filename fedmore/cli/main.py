@@ -25,6 +25,7 @@ from fedmore.files import is_disk_full
 
 _SITE_EXTRA = {
     "PIL",
+    "imagecodecs",
     "matplotlib",
     "nibabel",
     "numba",

@@ -16,6 +16,7 @@ from pydicom.uid import ImplicitVRLittleEndian
 
 from fedmore.errors import FedmoreError
 from tasks.intake.decoding import Plane, Slice, check_size, reading
+from tasks.intake.jpeg import DECODERS
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _FIRST_GROUPS = {b"\x02\x00", b"\x08\x00"}
@@ -53,6 +54,9 @@ def stored_pixels(path: Path) -> tuple[Dataset, NDArray[Any]]:
     dataset = pydicom.dcmread(path, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+    dataset.pixel_array_options(
+        decoding_plugin=DECODERS.get(dataset.file_meta.TransferSyntaxUID, "")
+    )
     colours = (3,) if dataset.get("SamplesPerPixel") == 3 else ()
     return dataset, dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns, *colours)
 

@@ -4,11 +4,13 @@ import struct
 import tracemalloc
 import zlib
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 from pydicom import Dataset
-from pydicom.uid import RLELossless
+from pydicom.encaps import encapsulate
+from pydicom.uid import JPEGLosslessSV1, RLELossless
 
 from fedmore.errors import FedmoreError
 from tasks.intake import dicom
@@ -37,11 +39,19 @@ def test_real_samples_decode_to_their_listed_pixels_or_are_refused_with_the_caus
             refused[path.name[:8]] = error.problem
             continue
         digest = hashlib.sha256(dicom.stored_pixels(path)[1].astype("<i4").tobytes()).hexdigest()
-        lossy = any(word in entry["path"] for word in ("J2KI", "JLSN"))
+        lossy = any(word in entry["path"] for word in ("J2KI", "JLSN", "JPLY", "CT0012"))
         assert lossy or digest.startswith(entry["pixels_sha256_int32le"]), path
-    assert refused.keys() == {"CT_Impli", "CT0012.f", "XA1_JPLY"}
+    assert refused.keys() == {"CT_Impli"}
     assert "Photometric Interpretation" in refused["CT_Impli"]
-    assert "12-bit" in refused["CT0012.f"]
+    for lossy, exact in (
+        ("XA1_JPLY", "XA1_JPLL"),
+        ("CT1_JLSN", "CT1_UNC"),
+        ("CT1_J2KI", "CT1_UNC"),
+    ):
+        ((first,), (second,)) = (
+            read_frames(folder / "nema_wg04" / name) for name in (lossy, exact)
+        )
+        assert np.abs(first - second).mean() < 0.02 * np.ptp(second)
     assert not is_image(folder / "pydicom" / "dicomdir" / "DICOMDIR")
 
 
@@ -52,6 +62,36 @@ def test_a_real_file_cut_short_is_refused(real_data, tmp_path, name):
     assert is_image(tmp_path / name)
     with pytest.raises(FedmoreError, match="Cannot read the image"):
         read_frames(tmp_path / name)
+
+
+def write_lossless_jpeg(path, pixels, bits, photometric="MONOCHROME2", damage=b""):
+    dataset = pydicom.dcmread(
+        write_dicom(path, pixels, photometric, BitsStored=bits, HighBit=bits - 1)
+    )
+    stored = pixels.view(f"u{pixels.itemsize}") & (2**bits - 1)
+    frame = imagecodecs.jpeg8_encode(stored, lossless=True, bitspersample=bits)
+    dataset.PixelData = encapsulate([frame[:4] + damage + frame[4 + len(damage) :]])
+    dataset.file_meta.TransferSyntaxUID = JPEGLosslessSV1
+    dataset.save_as(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("pixels", "bits", "photometric"),
+    [
+        (PIXELS.astype(np.int16) * 300 - 2000, 12, "MONOCHROME2"),
+        (np.arange(36, dtype=np.uint8).reshape(3, 4, 3) * 7, 8, "RGB"),
+    ],
+    ids=["signed", "colour"],
+)
+def test_lossless_jpeg(tmp_path, pixels, bits, photometric):
+    path = write_lossless_jpeg(tmp_path / "image", pixels, bits, photometric)
+    assert np.array_equal(dicom.stored_pixels(path)[1][0], pixels)
+
+
+def test_a_damaged_jpeg_header_is_an_error_and_does_not_end_the_process(tmp_path):
+    with pytest.raises(FedmoreError, match="Cannot read the image"):
+        read_frames(write_lossless_jpeg(tmp_path / "image", PIXELS, 16, damage=bytes(40)))
 
 
 def test_rescale_and_monochrome1(tmp_path):
