@@ -16,6 +16,7 @@ WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xls"}
 MAX_BYTES = 256 * 2**20
 
 _SEPARATORS = ",;\t|"
+_SUMMARIES = {"total", "totals", "grand_total", "sum", "mean", "average"}
 _MAX_LINES_ABOVE_HEADER = 50
 
 Lines = Iterable[tuple[int, list[str]]]
@@ -93,6 +94,11 @@ def _rows(path: Path, header: list[str], lines: Lines) -> list[Row]:
         if any(cells) and not _repeats(header, cells):
             padded = zip(header, cells + [""] * len(header), strict=False)
             rows.append(Row(path, line, {name: cell for name, cell in padded if name}))
+    # One row alone, at the foot: further up, or again and again, such a word is a value.
+    firsts = [column_name(next(filter(None, row.cells.values()), "")).rstrip(":") for row in rows]
+    for row, first in zip(rows[-3:], firsts[-3:], strict=True):
+        if first in _SUMMARIES and firsts.count(first) == 1:
+            raise FedmoreError(f"{row.place} sums up the other rows.", "Remove it.")
     return rows
 
 

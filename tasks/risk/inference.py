@@ -19,9 +19,10 @@ def infer_columns(settings: RiskSettings, tables: Sequence[Table]) -> dict[str, 
     """In alphabetical order, so that the order in a file makes no difference."""
     shared = set.intersection(*(set(table.columns) for table in tables))
     candidates = settings.columns or sorted(shared - NOT_PREDICTORS - {settings.target})
+    rows = [r for table in tables for r in table.rows if not is_missing(r.cells[settings.target])]
     columns, categories = [], dict(settings.categories)
     for name in candidates:
-        cells = [row.cells[name] for table in tables for row in table.rows]
+        cells = [row.cells[name] for row in rows]
         cells = [cell for cell in cells if not is_missing(cell)]
         values = sorted({category_name(cell) for cell in cells})
         numeric = sum(bool(readings(cell)) for cell in cells) > len(cells) / 2

@@ -113,6 +113,13 @@ def test_a_row_without_an_outcome_is_reported(tmp_path):
     assert catalogue.skipped[-1].reason == "line 42, which has no outcome"
 
 
+def test_a_row_of_units_changes_nothing(tmp_path):
+    units = ["", "years", "ABO", "I-IV", "mmol/L", "", ""]
+    assert everything(write(tmp_path / "a.csv", rows=[units, *ROWS])) == everything(
+        write(tmp_path / "b.csv")
+    )
+
+
 def test_a_job_needs_its_columns():
     with pytest.raises(FedmoreError, match="needs the setting columns"):
         resolve_settings({"task": "risk"}).require_complete()

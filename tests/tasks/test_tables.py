@@ -70,6 +70,7 @@ def test_the_rest_of_the_table_settles_a_doubtful_number(tmp_path, text, value):
         ("id,dose_mg\na,inf\n", "not a number"),
         ("id,dose_mg\na,1e999\n", "past the limit"),
         ("id,dose_mg\na,0,5\n", "line 2 has more cells"),
+        ("id,dose_mg\na,1\nb,2\nTotal:,3\n", "line 4 sums up the other rows"),
         ("dose_mg,Dose mg\n1,2\n", "two columns"),
         ('dose_mg,note\n1,"open\n2,x\n3,y\n', "line 2 .*unclosed quote"),
     ],
