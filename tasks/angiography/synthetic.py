@@ -57,7 +57,7 @@ def write_angiograms(folder: Path, samples: int, seed: int) -> None:
 
 
 def draw_angiogram(label: str, random: Generator) -> NDArray[np.uint8]:
-    attenuation = _chest(random) + random.uniform(0.25, 0.7) * _arteries(label, random)
+    attenuation = _chest(random) + random.uniform(0.5, 1.1) * _arteries(label, random)
     brightness = random.uniform(150, 220) * np.exp(attenuation.min() - attenuation)
     grain = ndimage.gaussian_filter(random.normal(size=_X.shape), 0.5)
     frame = brightness + random.uniform(0.3, 0.7) * np.sqrt(brightness) * grain
