@@ -5,6 +5,7 @@ broadcast as tensors do, and a plain number or tensor x stands for the matrix x 
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, Literal
 
 import torch
@@ -62,11 +63,11 @@ def apply(value: Ciphertext, function: Scalar, derivative: Scalar) -> Ciphertext
     """Any function of one variable, through the eigenvalues."""
     if value.order != 2:
         raise ValueError(f"Matrix algebra is for ciphertext of order 2, not {value.order}.")
-    return Ciphertext(_OfEigenvalues.apply(value.matrices, function, derivative), value.dtype)
+    return Ciphertext(_OfEigenvalues.apply(value.matrices, function, derivative), _real_type(value))
 
 
 def mean(value: Ciphertext) -> Ciphertext:
-    return Ciphertext(value.matrices.reshape(2, 2, -1).mean(-1), value.dtype)
+    return Ciphertext(value.matrices.reshape(2, 2, -1).mean(-1), _real_type(value))
 
 
 def realign(value: Ciphertext, probe: Ciphertext) -> Ciphertext:
@@ -121,6 +122,12 @@ def _scaled_identity(values: Tensor) -> Tensor:
     return _pad(torch.eye(2, dtype=values.dtype, device=values.device), values.ndim + 2) * values
 
 
+def _real_type(*operands: Ciphertext) -> torch.dtype:
+    """Whole numbers give float64, which holds them and their quotients alike."""
+    types = (x.dtype if x.dtype.is_floating_point else torch.float64 for x in operands)
+    return reduce(torch.promote_types, types)
+
+
 def _pad(matrices: Tensor, dimensions: int) -> Tensor:
     return matrices[(slice(None), slice(None), *[None] * (dimensions - matrices.ndim))]
 
@@ -137,4 +144,4 @@ def _combine(operation: Callable[[Tensor, Tensor], Tensor], *operands: Operand) 
         for operand in operands
     ]
     first, second = (_pad(part, max(part.ndim for part in parts)) for part in parts)
-    return Ciphertext(operation(first, second), encrypted[0].dtype)
+    return Ciphertext(operation(first, second), _real_type(*encrypted))

@@ -63,6 +63,13 @@ def test_a_message_equal_to_its_cover_has_a_value_and_a_gradient(key):
     assert_decrypts_to(cipher, Ciphertext(transposed.transpose(0, 1), half.dtype), half.exp())
 
 
+def test_whole_numbers_give_real_results(key):
+    cipher = Cipher(key)
+    whole = cipher.encrypt(torch.tensor([1, 3]))
+    assert cipher.decrypt(algebra.divide(whole, 2)).tolist() == [0.5, 1.5]
+    assert_decrypts_to(cipher, algebra.sqrt(whole), torch.DoubleTensor([1, 3]).sqrt())
+
+
 def test_another_order_is_refused(key):
     with pytest.raises(ValueError, match="order 2"):
         algebra.add(Cipher(key, 3).encrypt(torch.ones(1)), 1)
