@@ -60,9 +60,11 @@ def serve(
     from site_agent.study import server
     from site_agent.study.store import Study
 
-    opened = Study(file)
-    note("Open this link on this machine. It is good until the server stops.")
-    server.serve(opened, port, announce=say)
+    def announce(link: str) -> None:
+        note("Open this link on this machine. It is good until the server stops.")
+        say(link)
+
+    server.serve(Study(file), port, announce)
 
 
 @study.command()

@@ -142,10 +142,15 @@ def _read_sinograms(path: Path, geometry: Geometry) -> Iterator[_Scan]:
             f"It takes real numbers for {shape[0]} angles by {shape[1]} detectors of a "
             f"{geometry.beam} beam, with an axis for slices in front if there are several.",
         )
-    if not _LINE_INTEGRALS[0] <= values.min() <= values.max() <= _LINE_INTEGRALS[1]:
+    # Shares of the photons are in range too, but are highest where the rays miss the body.
+    clearer_inside = values[..., [0, -1]].mean() > values[..., shape[1] // 2].mean() + 0.1
+    if (
+        clearer_inside
+        or not _LINE_INTEGRALS[0] <= values.min() <= values.max() <= _LINE_INTEGRALS[1]
+    ):
         raise FedmoreError(
-            f"{path} has {values.min():g} to {values.max():g}, so it holds no line integrals.",
-            "Give -log(counts / photons sent).",
+            f"{path} holds no line integrals: it has {values.min():g} to {values.max():g}.",
+            "Give -log(counts / photons sent), which is near 0 where a ray meets only air.",
         )
     for index, sinogram in enumerate(values.reshape(-1, 1, *shape)):
         plane = Plane.axial(geometry.size, geometry.pixel_mm, height_mm=index)

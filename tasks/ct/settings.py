@@ -18,7 +18,14 @@ FULL = {
     "rounds": 140,
 }
 BY_METHOD: dict[str, dict[str, Any]] = {
-    "direct": {"size": 32, "angles": 32, "detectors": 48, "batch_size": 4, "local_epochs": 20},
+    "direct": {
+        "size": 32,
+        "angles": 32,
+        "detectors": 48,
+        "batch_size": 4,
+        "local_epochs": 20,
+        "rounds": 12,
+    },
     "filter": {"learning_rate": 0.02, "rounds": 8},
 }
 

@@ -40,14 +40,16 @@ def _objection(header: Dataset) -> str | None:
         return f"not CT, but {modality or 'of no stated modality'}"
     if "LOCALIZER" in str(header.get("ImageType")):
         return "a localizer"
-    unit = dicom.frame_value(header, 0, "PixelValueTransformationSequence", "RescaleType")
-    if header.get("SamplesPerPixel") != 1 or (
-        unit not in {"HU", None, ""} and "ORIGINAL" not in str(header.get("ImageType"))
-    ):
-        return "not in Hounsfield units"
     if (plane := dicom.read_plane(header, 0)) is None:
         return "without a position and a pixel spacing"
-    return "a reformat, not an axial slice" if abs(plane.normal[2]) < _LEAST_AXIAL else None
+    if abs(plane.normal[2]) < _LEAST_AXIAL:
+        return "a reformat, not an axial slice"
+    unit = dicom.frame_value(header, 0, "PixelValueTransformationSequence", "RescaleType") or "HU"
+    # Vendors spell it in several ways, and an original image is in it by definition.
+    is_hounsfield = unit.upper().startswith(("HU", "HOUN")) or "ORIGINAL" in str(
+        header.get("ImageType")
+    )
+    return None if is_hounsfield and header.SamplesPerPixel == 1 else "not in Hounsfield units"
 
 
 def scan_slices(root: Path) -> Catalogue:

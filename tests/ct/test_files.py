@@ -111,7 +111,7 @@ def test_nifti_that_is_not_in_hounsfield_units(tmp_path):
 
 
 def test_what_is_not_axial_ct_is_skipped_with_the_reason(tmp_path):
-    write_ct(tmp_path / "axial")
+    write_ct(tmp_path / "axial", RescaleType="Houndsfield Unit", ImageType=["DERIVED", "SECONDARY"])
     write_ct(tmp_path / "coronal", ImageOrientationPatient=[1, 0, 0, 0, 0, -1])
     write_ct(tmp_path / "mr", Modality="MR")
     write_ct(tmp_path / "scout", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
@@ -188,6 +188,7 @@ def test_a_sinogram_is_reconstructed(tmp_path):
         (np.zeros((128, 200)), "takes real numbers for 200 angles by 128 detectors"),
         (np.full((200, 128), 9000), "holds no line integrals"),
         (np.full((200, 128), np.nan), "holds no line integrals"),
+        (np.exp(-3 * np.tile(np.hanning(128), (200, 1))), "holds no line integrals"),
         (np.array([{}]), "not a NumPy array"),
     ],
 )
