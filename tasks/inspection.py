@@ -25,7 +25,7 @@ class Inspection:
         """How many usable records each split has of each label."""
         counts: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
         for record in self.usable:
-            counts[record.split or "train"][record.fields.get("label", "records")] += 1
+            counts[record.split or "train"][record.fields.get("label", "in all")] += 1
         return {split: dict(sorted(labels.items())) for split, labels in counts.items()}
 
     def require_readable(self) -> None:

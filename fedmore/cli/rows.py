@@ -4,7 +4,7 @@ import csv
 import sys
 from typing import Any
 
-from fedmore.cli.output import say, say_json, say_table
+from fedmore.cli.output import note, say, say_json, say_table
 from fedmore.errors import FedmoreError
 
 _MOST_COLUMNS = 8
@@ -25,6 +25,12 @@ def say_rows(rows: list[dict[str, Any]], as_json: bool, as_csv: bool) -> None:
         for row in rows:
             say_table((name, _for_reading(v)) for name, v in row.items() if v not in {None, ""})
             say()
+    if cautions := [row for row in rows if row.get("caution")]:
+        first = cautions[0]
+        note(
+            f"{len(cautions):,} of {len(rows):,} rows have a caution. "
+            f"Line {first['line']}: {first['caution']}."
+        )
     if problems := [row for row in rows if row.get("problem")]:
         first = problems[0]
         raise FedmoreError(

@@ -27,8 +27,8 @@ def is_available(syntax: str) -> bool:
 
 def decode(frame: bytes, runner: DecodeRunner) -> bytes:
     # Colour is left as it is stored, for pydicom to convert.
-    colour = {"colorspace": "RGB", "outcolorspace": "RGB"} if runner.samples_per_pixel == 3 else {}
-    pixels = imagecodecs.jpeg8_decode(frame, **colour)
+    colour = "RGB" if runner.samples_per_pixel == 3 else None
+    pixels = imagecodecs.jpeg8_decode(frame, colorspace=colour, outcolorspace=colour)
     runner.set_option("planar_configuration", 0)
     return bytes(pixels.astype(f"<u{runner.bits_allocated // 8}").tobytes())
 

@@ -9,7 +9,7 @@ PATIENT_COLUMNS = (
         for who in ("patient", "subject")
         for end in ("", "_id", "id", "_no", "_number")
     ),
-    *("case_id", "mrn", "pid"),
+    *("case_id", "hospital_number", "medical_record_number", "mrn", "nhs_number", "pid"),
 )
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 

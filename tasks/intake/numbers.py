@@ -47,7 +47,7 @@ class Numbers:
         if not (values := readings(cell)):
             raise FedmoreError(
                 f"{row.place}: the {column} {cell!r:.60} is not a number.",
-                "Write a number with no unit, or leave the cell empty.",
+                "Write a number with no unit or sign such as <, or leave the cell empty.",
             )
         if len(set(values.values())) > 1:
             if len(marks := self._marks[column] or self._marks_of_table) != 1:

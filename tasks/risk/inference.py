@@ -12,7 +12,7 @@ from tasks.risk.settings import NOT_PREDICTORS, RiskSettings
 MOST_CODES = 6
 MOST_CATEGORIES = 30
 
-_IDENTIFYING_WORDS = {"id", "mrn", "name", "surname", "index", "date", "dob"}
+_IDENTIFYING_WORDS = {"id", "mrn", "name", "surname", "index", "date", "dob", "no", "nr", "number"}
 
 
 def infer_columns(settings: RiskSettings, tables: Sequence[Table]) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def infer_columns(settings: RiskSettings, tables: Sequence[Table]) -> dict[str, 
 
 def _can_predict(name: str, distinct: int, filled: int, numeric: bool, whole: bool) -> bool:
     words = set(name.split("_"))
-    if distinct < 2 or (whole and distinct == filled and (filled > 100 or words & {"no", "nr"})):
+    if distinct < 2 or (whole and distinct == filled > 100):
         return False
     if numeric:
         return not (whole and words & _IDENTIFYING_WORDS and distinct > max(filled / 4, MOST_CODES))

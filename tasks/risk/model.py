@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-_FURTHEST = 6.0
+FURTHEST = 6.0
 """In standard deviations. One wild value must not decide a risk, or throw the training."""
 
 
@@ -24,9 +24,12 @@ class RiskModel(nn.Module):
 
     def forward(self, values: Tensor, present: Tensor, flags: Tensor) -> Tensor:
         """A missing value counts as the mean, and has a weight of its own for being missing."""
-        scaled = ((values - self.centre) / self.spread).clamp(-_FURTHEST, _FURTHEST)
-        logits: Tensor = self.layers(torch.cat([scaled * present, 1 - present, flags], dim=1))
+        scaled = self.in_spreads(values, present).clamp(-FURTHEST, FURTHEST)
+        logits: Tensor = self.layers(torch.cat([scaled, 1 - present, flags], dim=1))
         return logits
+
+    def in_spreads(self, values: Tensor, present: Tensor) -> Tensor:
+        return (values - self.centre) / self.spread * present
 
     def set_scale(self, present: Tensor, values: Tensor, squares: Tensor) -> None:
         """From means over all samples, in which a missing value counted as zero."""

@@ -19,7 +19,7 @@ from tasks.intake.table_records import identify, read_tables, records_of, unused
 from tasks.intake.tables import Row
 from tasks.risk.features import encode, read_fields
 from tasks.risk.inference import infer_columns
-from tasks.risk.model import RiskModel
+from tasks.risk.model import FURTHEST, RiskModel
 from tasks.risk.settings import RiskSettings
 from tasks.risk.synthetic import write_cohort
 
@@ -49,7 +49,9 @@ class Risk(Task[RiskSettings]):
                     values = {f"={n}": v for n, v in read_fields(settings, row, numbers).items()}
                     rows.append((row, {"label": label, **values}))
                 else:
-                    skipped.append(Skipped(table.path, f"line {row.line}, which has no outcome"))
+                    skipped.append(
+                        Skipped(table.path, f"only line {row.line}, which has no outcome")
+                    )
         if not rows:
             raise FedmoreError(f"{path} has no row with an outcome.", f"Fill in {settings.target}.")
         return Catalogue.build(path, list(records_of(rows)), skipped)
@@ -104,7 +106,8 @@ class Risk(Task[RiskSettings]):
         return functional.binary_cross_entropy_with_logits(logits, batch["target"]) + penalty
 
     def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
-        return {"logit": model(*(inputs[name] for name in _INPUTS))}
+        spreads = cast(RiskModel, model).in_spreads(inputs["values"], inputs["present"])
+        return {"logit": model(*(inputs[name] for name in _INPUTS)), "spreads": spreads}
 
     def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> RiskTotals:
         batch = self.collate(samples)
@@ -119,8 +122,20 @@ class Risk(Task[RiskSettings]):
                 numbers = Numbers(table)
                 for row in table.rows:
                     if not any((fields := read_fields(settings, row, numbers)).values()):
-                        yield Skipped(table.path, f"line {row.line}, which has no values")
+                        yield Skipped(table.path, f"only line {row.line}, which has no values")
                         continue
-                    risk = infer(self.collate([encode(settings, fields)]))["logit"].sigmoid().item()
-                    answer = {"label": LABELS[risk > 0.5], "probability": max(risk, 1 - risk)}
-                    yield {**identify(row), **answer, "risk": risk}
+                    yield {**identify(row), **self._answer(infer, fields)}
+
+    def _answer(self, infer: Infer, fields: dict[str, str]) -> dict[str, Any]:
+        result = infer(self.collate([encode(self.settings, fields)]))
+        risk, missing = result["logit"].sigmoid().item(), list(fields.values()).count("")
+        spreads = zip(self.settings.numeric_columns, result["spreads"][0].tolist(), strict=True)
+        cautions = [
+            f"{name} is {abs(distance):.0f} spreads from the training mean; check it and its unit"
+            for name, distance in spreads
+            if abs(distance) > FURTHEST
+        ]
+        if missing > len(fields) / 2:
+            cautions.append(f"{missing} of its {len(fields)} values are missing")
+        answer = {"label": LABELS[risk > 0.5], "probability": max(risk, 1 - risk), "risk": risk}
+        return {**answer, "caution": "; ".join(cautions) or None}

@@ -13,6 +13,8 @@ from tasks.wbc.quantities import MEASUREMENTS, MEASURES
 
 NO_FIT = "beyond the model: no circulation of this kind gives these measurements"
 
+_TOLERATED_GAP = 0.05
+
 
 def fit_cases(cases: Sequence[Case]) -> Iterator[Array | str]:
     """For each, its measures at the model's heart rate, or why it has none."""
@@ -29,7 +31,22 @@ def fit_cases(cases: Sequence[Case]) -> Iterator[Array | str]:
             yield measures if fitted else NO_FIT
 
 
-def result_row(case: Case, answer: Array | str) -> dict[str, Any]:
-    measures = dict.fromkeys(MEASURES) if isinstance(answer, str) else case.at_own_rate(answer)
-    problem = answer if isinstance(answer, str) else None
-    return {**identify(case.row), HEART_RATE: case.heart_rate, **measures, "problem": problem}
+def result_row(case: Case, answer: Array | str, fit: Array | str | None = None) -> dict[str, Any]:
+    """`fit` is what personalisation gives, if the answer is a network's."""
+    row = {**identify(case.row), HEART_RATE: case.values.get(HEART_RATE)}
+    if isinstance(answer, str):
+        return {**row, **dict.fromkeys(MEASURES), "problem": answer, "caution": None}
+    cautions = []
+    if isinstance(fit, str):
+        cautions.append(fit)
+    elif fit is not None and (gaps := np.abs(answer / fit - 1)).max() > _TOLERATED_GAP:
+        worst = f"{MEASURES[gaps.argmax()]} is {gaps.max():.0%} from what personalisation gives"
+        cautions.append(f"the network has not learned such patients well: {worst}")
+    if HEART_RATE not in case.values:
+        cautions.append(f"there is no {HEART_RATE}, so {case.heart_rate:g} is assumed")
+    return {
+        **row,
+        **case.at_own_rate(answer),
+        "problem": None,
+        "caution": "; ".join(cautions) or None,
+    }

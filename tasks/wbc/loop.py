@@ -3,6 +3,7 @@
 from matplotlib.figure import Figure
 
 from fedmore.errors import FedmoreError
+from tasks.intake.table_records import stated_patient
 from tasks.wbc.answers import NO_FIT
 from tasks.wbc.circulation import beat
 from tasks.wbc.measurements import Case
@@ -18,7 +19,10 @@ def draw_loops(case: Case) -> Figure:
         raise FedmoreError(f"{case.row.place} is {problem or NO_FIT}.", "Check its values.")
     _, trace = beat(patient.sides, patient.volumes)
     figure = Figure(figsize=(9, 4), layout="constrained")
-    figure.suptitle("Simulated from the measurements", fontsize="medium")
+    whose = stated_patient(case.row) or f"Line {case.row.line}"
+    figure.suptitle(
+        f"{whose}: simulated from the measurements", fontsize="medium", parse_math=False
+    )
     for index, (title, colour) in enumerate(_SIDES):
         volume, pressure = trace.ventricular_volume[0, index], trace.ventricular_pressure[0, index]
         ventricle, axes = patient.sides[0, index]["ventricle"], figure.add_subplot(1, 2, index + 1)

@@ -1,5 +1,6 @@
 """Tables of measurements, and which of their rows no adult heart could give."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,7 @@ POSSIBLE = {
     HEART_RATE: (25, 220),
 }
 
+_LIKE_A_HEART_RATE = re.compile(r"^(hr|pulse)$|(heart|pulse)_?rate|bpm")
 _STROKE_MISMATCH = 0.2
 _ORDERED = (
     ("aortic_diastolic_mmhg", "aortic_systolic_mmhg"),
@@ -103,7 +105,5 @@ def read_cases(paths: Sequence[Path], also: Sequence[str] = ()) -> tuple[list[Ca
 def _refuse_other_heart_rates(table: Table) -> None:
     """Passing over such a column would give every patient the default rate."""
     for name in set(table.columns) - {HEART_RATE}:
-        if name in {"hr", "hr_bpm", "bpm", "pulse"} or name.replace("_", "").startswith(
-            "heartrate"
-        ):
+        if HEART_RATE not in table.columns and _LIKE_A_HEART_RATE.search(name):
             raise FedmoreError(f"{table.path} has a column {name}.", f"Call it {HEART_RATE}.")

@@ -38,13 +38,13 @@ class Wbc(LayeredTask[WbcSettings]):
             known = _has_measures(case)
             answer = (case.problem() or case.at_model_rate(MEASURES)) if known else next(fits)
             if isinstance(answer, str):
-                skipped.append(Skipped(case.row.path, f"line {case.row.line}, {answer}"))
+                skipped.append(Skipped(case.row.path, f"only line {case.row.line}, {answer}"))
             else:
                 values = [*case.at_model_rate(MEASUREMENTS), *answer]
                 names = MEASUREMENTS + MEASURES
                 rows.append((case.row, {n: f"{v:.6g}" for n, v in zip(names, values, strict=True)}))
         if not rows:
-            raise FedmoreError(f"{path} has no usable row.", f"The last is {skipped[-1].reason}.")
+            raise FedmoreError(f"{path} has no usable row.", f"For one, {answer}.")
         return Catalogue.build(path, list(records_of(rows)), skipped)
 
     def prepare(self, record: Record) -> Iterator[Tensors]:
@@ -84,7 +84,9 @@ class Wbc(LayeredTask[WbcSettings]):
     def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
         cases, skipped = read_cases(paths)
         yield from skipped
-        yield from (result_row(case, case.problem() or _answer(infer, case)) for case in cases)
+        # Errors grow steeply at the edge of the training data, where no test of range finds them.
+        for case, fit in zip(cases, fit_cases(cases), strict=True):
+            yield result_row(case, case.problem() or _answer(infer, case), fit)
 
 
 def _has_measures(case: Case) -> bool:

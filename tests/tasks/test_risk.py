@@ -42,7 +42,9 @@ def test_columns_and_categories_are_inferred_and_the_rest_reported(tmp_path):
         "blood_type": ("0, rare", "a+", "a-"),
         "stage": tuple("1234"),
     }
-    assert [entry.reason for entry in catalogue.skipped] == ["its unused columns, notes, record_id"]
+    assert [entry.reason for entry in catalogue.skipped] == [
+        "only the unused columns notes, record_id"
+    ]
 
 
 def test_the_printed_options_give_the_same_settings(tmp_path):
@@ -110,7 +112,7 @@ def test_a_fault_is_named(tmp_path, column, cell, settings, message):
 def test_a_row_without_an_outcome_is_reported(tmp_path):
     _, catalogue = load(write(tmp_path / "a.csv", rows=[*ROWS, [*ROWS[3][:-1], "?"]]))
     assert len(catalogue.records) == 40
-    assert catalogue.skipped[-1].reason == "line 42, which has no outcome"
+    assert catalogue.skipped[-1].reason == "only line 42, which has no outcome"
 
 
 def test_a_row_of_units_changes_nothing(tmp_path):
@@ -118,6 +120,17 @@ def test_a_row_of_units_changes_nothing(tmp_path):
     assert everything(write(tmp_path / "a.csv", rows=[units, *ROWS])) == everything(
         write(tmp_path / "b.csv")
     )
+
+
+def test_a_wild_value_or_a_nearly_empty_row_gets_a_caution(tmp_path):
+    task, catalogue = load(write(tmp_path / "a.csv"))
+    statistics = [task.statistics(next(task.prepare(record))) for record in catalogue.records]
+    task.adopt_statistics(model := task.build_model(), torch.stack(statistics).mean(0))
+    rows = [ROWS[5], [1, 630, *ROWS[5][2:]], [2, 50, "", "", "", "", ""]]
+    results = task.predict(lambda x: task.infer(model, x), [write(tmp_path / "b.csv", rows=rows)])
+    usual, wild, empty = (row["caution"] for row in results)
+    assert (usual, empty) == (None, "3 of its 4 values are missing")
+    assert wild.startswith("age is 101 spreads from")
 
 
 def test_a_job_needs_its_columns():

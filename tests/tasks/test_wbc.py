@@ -70,7 +70,7 @@ def test_a_faster_heart_is_the_same_circulation_in_less_time(tmp_path):
 
 def test_a_heart_rate_under_another_name_is_not_passed_over(tmp_path):
     with pytest.raises(FedmoreError, match="Call it heart_rate_bpm"):
-        personalised(write(tmp_path, {"Heart Rate": 110}))
+        personalised(write(tmp_path, {"Pulse rate (/min)": 110}))
 
 
 def test_a_site_with_measurements_alone_trains_on_their_personalisation(tmp_path):
@@ -79,7 +79,7 @@ def test_a_site_with_measurements_alone_trains_on_their_personalisation(tmp_path
     (record,), (skipped,) = catalogue.records, catalogue.skipped
     expected = [personalised(path)[0][name] for name in MEASURES]
     assert next(TASK.prepare(record))["target"].exp().tolist() == pytest.approx(expected, rel=1e-5)
-    assert skipped.reason.startswith("line 3, impossible")
+    assert skipped.reason.startswith("only line 3, impossible")
 
 
 def test_the_network_declines_what_it_has_not_seen(tmp_path):
@@ -100,6 +100,15 @@ def test_the_network_declines_what_it_has_not_seen(tmp_path):
     assert usual is None
     assert "trained on: aortic_systolic_mmhg is 260" in high
     assert "no such combination" in odd
+
+
+def test_an_answer_that_strays_from_personalisation_or_assumes_a_rate_says_so(tmp_path):
+    cases, _ = read_cases([write(tmp_path, {"heart_rate_bpm": 75})])
+    (case,), (fit,) = cases, fit_cases(cases)
+    assert result_row(case, fit * 1.04, fit)["caution"] is None
+    astray = fit * np.where(np.arange(12) == 4, 1.28, 1)
+    assert "systemic_compliance_ml_per_mmhg is 28% from" in result_row(case, astray, fit)["caution"]
+    assert "75 is assumed" in personalised(write(tmp_path, {}))[0]["caution"]
 
 
 def test_the_commands(tmp_path):
