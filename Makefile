@@ -21,7 +21,7 @@ demo: install
 	$(BIN)/fedmore simulate angiography --sites 3
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --durations=10
 
 test-install: install
 	$(BIN)/pytest -m install
