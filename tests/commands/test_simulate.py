@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -32,7 +33,9 @@ def out(tmp_path_factory):
 @pytest.fixture(scope="module")
 def result(out, angiograms):
     options = "--data", angiograms, "--rounds", 1, "--set", "seed=7", "--out", out
-    return fedmore_json("simulate", "angiography", *options)
+    # The comparisons below are with plain PyTorch on the CPU.
+    on_cpu = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    return fedmore_json("simulate", "angiography", *options, env=on_cpu)
 
 
 @pytest.fixture(scope="module")
