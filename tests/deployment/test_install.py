@@ -53,5 +53,7 @@ def test_the_base_install_then_the_wheel_then_a_git_url(tmp_path, monkeypatch):
     pip("install", *constraints, f"{wheel}[site]")
     simulate("from-wheel")
     pip("uninstall", "--yes", "fedmore")
-    pip("install", *constraints, f"fedmore[site] @ git+{REPOSITORY.as_uri()}")
+    # Older releases of pip want a host in the URL.
+    url = REPOSITORY.as_uri().replace("file://", "git+file://localhost")
+    pip("install", *constraints, f"fedmore[site] @ {url}")
     simulate("from-git")
