@@ -12,11 +12,11 @@ from pydicom import Dataset
 from torch import Tensor
 
 from fedmore.errors import FedmoreError
-from tasks.catalogue import SPLIT_SPELLINGS, SYNTHETIC_MARKER, Catalogue, Record, Skipped
+from tasks.catalogue import SYNTHETIC_MARKER, Catalogue, Record, Skipped
 from tasks.ct.geometry import Geometry
 from tasks.intake import dicom, nifti
 from tasks.intake.decoding import Plane, Slice, reading
-from tasks.intake.files import files_under, require_folder
+from tasks.intake.files import files_under, folder_names, require_folder, split_named_in
 
 AIR = -1000.0
 
@@ -61,8 +61,7 @@ def scan_slices(root: Path) -> Catalogue:
         if reason := why_not_axial_ct(path):
             skipped.append(Skipped(path, reason))
             continue
-        folders = [name.strip().casefold() for name in path.relative_to(root).parts[:-1]]
-        split = next((SPLIT_SPELLINGS[name] for name in folders if name in SPLIT_SPELLINGS), None)
+        split = split_named_in(folder_names(path, root))
         records.append(Record(path, _patient(path, root), split))
     if not records:
         example = f" {skipped[0].path} is {skipped[0].reason}." if skipped else ""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedmore.errors import FedmoreError
+from tasks.catalogue import SPLIT_SPELLINGS, Split
 
 
 def require_folder(path: Path) -> None:
@@ -23,6 +24,15 @@ def files_under(folder: Path) -> Iterator[Path]:
         seen.add(real)
         folders.sort()
         yield from (Path(parent, name) for name in sorted(names))
+
+
+def folder_names(path: Path, root: Path) -> list[str]:
+    """Of the folders between `root` and a file, in lower case."""
+    return [name.strip().casefold() for name in path.relative_to(root).parts[:-1]]
+
+
+def split_named_in(folders: list[str]) -> Split | None:
+    return next((SPLIT_SPELLINGS[name] for name in folders if name in SPLIT_SPELLINGS), None)
 
 
 def _raise(error: OSError) -> None:

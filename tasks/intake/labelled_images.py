@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedmore.errors import FedmoreError
 from tasks.catalogue import SPLIT_SPELLINGS, Catalogue, Record, Skipped
-from tasks.intake.files import files_under, require_folder
+from tasks.intake.files import files_under, folder_names, require_folder, split_named_in
 from tasks.intake.images import content_digest, is_image, patient_id
 from tasks.intake.names import category_name
 from tasks.intake.table_records import choice, stated_patient, stated_split, unused_columns
@@ -76,7 +76,7 @@ def _from_folders(root: Path, labels: Mapping[str, str]) -> Iterator[Record | Sk
     """Folders on a file's path give its label and its split. The other folders name a patient."""
     images: dict[Path, list[str]] = {}
     for path in files_under(root):
-        folders = [name.strip().casefold() for name in path.relative_to(root).parts[:-1]]
+        folders = folder_names(path, root)
         if not is_image(path):
             yield Skipped(path, "not an image")
         elif len(set(folders) & set(labels)) != 1:
@@ -87,9 +87,8 @@ def _from_folders(root: Path, labels: Mapping[str, str]) -> Iterator[Record | Sk
     no_patient = shared | set(labels) | set(SPLIT_SPELLINGS)
     for path, folders in images.items():
         label = next(labels[name] for name in folders if name in labels)
-        split = next((SPLIT_SPELLINGS[name] for name in folders if name in SPLIT_SPELLINGS), None)
         patient = patient_id(path) or next((n for n in folders if n not in no_patient), "")
-        yield Record(path, _patient(path, patient), split, {"label": label})
+        yield Record(path, _patient(path, patient), split_named_in(folders), {"label": label})
 
 
 def _without_copies(found: list[Record | Skipped]) -> Iterator[Record | Skipped]:
