@@ -4,9 +4,9 @@ Each step is chosen from what the store holds, so starting a job and resuming it
 """
 
 import time
-from collections import Counter
-from collections.abc import Collection, Mapping
-from typing import Literal, TypeVar
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping
+from typing import Literal
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -32,8 +32,6 @@ from fedmore.messages import (
 )
 from fedmore.sealed import identity
 from fedmore.totals import Totals
-
-Value = TypeVar("Value")
 
 MAX_REPEATS = 3
 """How often a round is repeated when the sites reject its aggregate."""
@@ -75,7 +73,8 @@ class Rounds:
 
     def _initialise(self) -> None:
         sites = self._team.muster()
-        if _commonest({site: ready.needs_statistics for site, ready in sites.items()})[0]:
+        needs = {site: ready.needs_statistics for site, ready in sites.items()}
+        if needs[_in_agreement(needs)[0]]:
             self._aggregate(None, sites, self._invite(sites, Summarise))
         else:
             first = min(sites)
@@ -109,7 +108,7 @@ class Rounds:
 
         def well_formed(answered: Collection[str]) -> list[str]:
             sizes = {site: size for site in answered if (size := spool.word_count(tickets[site]))}
-            return _commonest(sizes)[1] if sizes else []
+            return _in_agreement(sizes)
 
         def usable(answered: Collection[str]) -> list[str]:
             whole = {site: sites[site] for site in well_formed(answered)}
@@ -182,7 +181,7 @@ class Rounds:
             self._fall_back_if_rejected(row, sites)
             return None
         totals = {site: answer.totals for site, answer in answers.items() if answer.totals}
-        alike = _commonest({site: part.form for site, part in totals.items()})[1] if totals else []
+        alike = _in_agreement({site: part.form for site, part in totals.items()})
         for site in totals.keys() - set(alike):
             self._team.decline(site, UNINTELLIGIBLE)
         return {site: totals[site] for site in alike}
@@ -204,7 +203,9 @@ def _named(row: RoundRow) -> Aggregate:
     return Aggregate(round=row.number, identity=row.identity)
 
 
-def _commonest(values: Mapping[str, Value]) -> tuple[Value, list[str]]:
-    """What most sites say, and who says it. One site that is at odds cannot spoil a sum."""
-    value = Counter(values[site] for site in sorted(values)).most_common(1)[0][0]
-    return value, [site for site in sorted(values) if values[site] == value]
+def _in_agreement(values: Mapping[str, Hashable]) -> list[str]:
+    """The sites that say what most say. One site that is at odds cannot spoil a sum."""
+    groups = defaultdict(list)
+    for site in sorted(values):
+        groups[values[site]].append(site)
+    return max(groups.values(), key=len, default=[])
