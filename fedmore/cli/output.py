@@ -60,13 +60,9 @@ def say_metric_table(metrics: Mapping[str, Any]) -> None:
 
 
 def _figure(value: float) -> str:
-    return (
-        str(value)
-        if isinstance(value, int)
-        else f"{value:.4f}"
-        if abs(value) >= 0.001
-        else f"{value:.2g}"
-    )
+    if isinstance(value, int):
+        return str(value)
+    return f"{value:.4f}" if abs(value) >= 0.001 else f"{value:.2g}"
 
 
 def _printable(text: str) -> str:

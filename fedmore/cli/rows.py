@@ -40,9 +40,9 @@ def say_rows(rows: list[dict[str, Any]], as_json: bool, as_csv: bool) -> None:
 
 
 def _for_reading(value: object) -> object:
-    return (
-        f"{value:#.4g}".rstrip(".") if isinstance(value, float) else "" if value is None else value
-    )
+    if isinstance(value, float):
+        return f"{value:#.4g}".rstrip(".")
+    return "" if value is None else value
 
 
 def _for_spreadsheet(value: object) -> object:

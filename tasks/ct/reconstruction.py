@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import count
+from itertools import count, filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +55,8 @@ def reconstruct_files(
             )
         yield from (Skipped(file, reason) for file, reason in found.items() if reason)
         series += [file for file, reason in found.items() if not reason]
-    singles = [[file] for file in series if _is_sinogram(file) or nifti.is_nifti(file)]
-    for files in singles + dicom.group_series(file for file in series if [file] not in singles):
+    singles = [[file] for file in series if _stands_alone(file)]
+    for files in singles + dicom.group_series(filterfalse(_stands_alone, series)):
         try:
             yield _reconstruct(method, settings, files, output)
         except FedmoreError as error:
@@ -81,7 +80,6 @@ def _reconstruct(
         headers.append(scan.header)
         scores += [] if scan.reference is None else psnr(image, scan.reference[None]).tolist()
 
-    from_dicom = not (_is_sinogram(first) or nifti.is_nifti(first))
     source = first.parent if len(files) > 1 else first
     name = (
         source.resolve()
@@ -89,23 +87,14 @@ def _reconstruct(
         .removesuffix(source.suffix if len(files) == 1 else "")
     )
     output.folder.mkdir(parents=True, exist_ok=True)
-    if (output.format or ("dicom" if from_dicom else "nifti")) == "nifti":
-        write: Callable[[Path], None] = partial(
-            nifti.write_nifti, volume=np.stack(slices), planes=planes
-        )
+    if (output.format or ("nifti" if _stands_alone(first) else "dicom")) == "nifti":
         target = _unused(output.folder, name.removesuffix(".nii"), ".nii")
+        nifti.write_nifti(target, np.stack(slices), planes)
     else:
         dose_note = ", simulated low dose" if scores else ""
         description = f"fedmore {settings.method}{dose_note}; not for diagnosis"
-        write = partial(
-            write_series,
-            volume=np.stack(slices),
-            planes=planes,
-            sources=headers,
-            description=description,
-        )
         target = _unused(output.folder, name, "")
-    write(target)
+        write_series(target, np.stack(slices), planes, headers, description)
     score = float(np.mean(scores)) if scores else None
     return {"path": str(source), "output": str(target), "slices": len(slices), "psnr": score}
 
@@ -118,6 +107,11 @@ def _simulate(files: list[Path], settings: CtSettings) -> Iterator[_Scan]:
         image, plane = fit(entry, settings.geometry)
         header = Dataset() if is_volume else dicom.read_header(path)
         yield _Scan(dose.scan(image, settings.geometry, settings.photons), plane, header, image)
+
+
+def _stands_alone(path: Path) -> bool:
+    """Unlike a DICOM file, which is part of a series."""
+    return _is_sinogram(path) or nifti.is_nifti(path)
 
 
 def _is_sinogram(path: Path) -> bool:
