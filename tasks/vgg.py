@@ -14,7 +14,7 @@ from fedmore.files import private_folder, write_atomically
 
 BLOCKS = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
 
-_WIDTHS = (64, 128, 256, 512, 512)
+WIDTHS = (64, 128, 256, 512, 512)
 
 
 def weights_file(name: str) -> Path:
@@ -67,7 +67,7 @@ def load_features(name: str, device: torch.device) -> nn.Sequential:
 def _build(name: str) -> nn.Sequential:
     layers: list[nn.Module] = []
     inputs = 3
-    for count, width in zip(BLOCKS[name], _WIDTHS, strict=True):
+    for count, width in zip(BLOCKS[name], WIDTHS, strict=True):
         for _ in range(count):
             layers += [nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU()]
             inputs = width

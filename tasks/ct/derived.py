@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.uid import CTImageStorage, generate_uid
-from pydicom.valuerep import format_number_as_ds
 
 import fedmore
-from tasks.intake.decoding import Plane, Vector
+from tasks.intake.decoding import Plane
+from tasks.intake.dicom import build_dataset, decimals
 
 _INHERITED = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientPosition"),
@@ -49,18 +49,16 @@ def write_series(
             "ContentDate": f"{datetime.now().astimezone():%Y%m%d}",
             "ContentTime": f"{datetime.now().astimezone():%H%M%S}",
             "InstanceNumber": number,
-            "ImagePositionPatient": _decimals(plane.origin),
-            "ImageOrientationPatient": _decimals([*plane.across, *plane.down]),
-            "PixelSpacing": _decimals(plane.spacing),
+            "ImagePositionPatient": decimals(plane.origin),
+            "ImageOrientationPatient": decimals([*plane.across, *plane.down]),
+            "PixelSpacing": decimals(plane.spacing),
             "RescaleSlope": 1,
             "RescaleIntercept": 0,
             "RescaleType": "HU",
             "WindowCenter": 40,
             "WindowWidth": 400,
         }
-        dataset = Dataset()
-        for name, value in elements.items():
-            setattr(dataset, name, value)
+        dataset = build_dataset(**elements)
         if "SOPInstanceUID" in source:
             reference = Dataset()
             reference.ReferencedSOPClassUID = source.SOPClassUID
@@ -68,7 +66,3 @@ def write_series(
             dataset.SourceImageSequence = [reference]
         dataset.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=False)
         dataset.save_as(folder / f"{number:04}.dcm", enforce_file_format=True)
-
-
-def _decimals(values: Sequence[float] | Vector) -> list[str]:
-    return [format_number_as_ds(round(float(value), 8)) for value in values]

@@ -1,7 +1,7 @@
 """DICOM objects as grey frames, and slices as volumes."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +12,9 @@ import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.pixels.processing import apply_color_lut
-from pydicom.uid import ImplicitVRLittleEndian
+from pydicom.pixels.utils import iter_pixels
+from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.valuerep import format_number_as_ds
 
 from fedmore.errors import FedmoreError
 from tasks.intake.decoding import Plane, Slice, check_size, reading
@@ -64,21 +66,34 @@ def stored_pixels(path: Path) -> tuple[Dataset, NDArray[Any]]:
 def read_slices(path: Path) -> list[Slice]:
     """Rescaled, with higher values brighter. Frames that lie apart in space are put in order."""
     dataset, pixels = stored_pixels(path)
-    if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        pixels = apply_color_lut(pixels, dataset)
-    if pixels.ndim == 4:
-        pixels = pixels[..., :3] @ _LUMA
-    sign = -1 if dataset.PhotometricInterpretation == "MONOCHROME1" else 1
-    slices = []
-    for index, frame in enumerate(pixels):
-        # A ModalityLUTSequence is left alone: in angiography it undoes the display curve.
-        slope, intercept = (
-            frame_value(dataset, index, "PixelValueTransformationSequence", name)
-            for name in ("RescaleSlope", "RescaleIntercept")
-        )
-        rescaled = frame.astype(np.float32) * float(slope or 1) + float(intercept or 0)
-        slices.append(Slice(sign * rescaled, read_plane(dataset, index), _padding(dataset, frame)))
+    slices = [_as_slice(dataset, index, frame) for index, frame in enumerate(pixels)]
     return sorted(slices, key=_depth) if all(entry.plane for entry in slices) else slices
+
+
+def stream_slices(path: Path) -> Iterator[Slice]:
+    """In the order in which they are stored, with one in memory at a time."""
+    header = read_header(path)
+    syntax = header.file_meta.get("TransferSyntaxUID")
+    if not syntax or syntax == DeflatedExplicitVRLittleEndian:
+        frames = iter(stored_pixels(path)[1])
+    else:
+        frames = iter_pixels(path, decoding_plugin=DECODERS.get(syntax, ""))
+    return (_as_slice(header, index, frame) for index, frame in enumerate(frames))
+
+
+def _as_slice(header: Dataset, index: int, frame: NDArray[Any]) -> Slice:
+    if header.PhotometricInterpretation == "PALETTE COLOR":
+        frame = apply_color_lut(frame, header)
+    if frame.ndim == 3:
+        frame = frame[..., :3] @ _LUMA
+    sign = -1 if header.PhotometricInterpretation == "MONOCHROME1" else 1
+    # A ModalityLUTSequence is left alone: in angiography it undoes the display curve.
+    slope, intercept = (
+        frame_value(header, index, "PixelValueTransformationSequence", name)
+        for name in ("RescaleSlope", "RescaleIntercept")
+    )
+    rescaled = frame.astype(np.float32) * float(slope or 1) + float(intercept or 0)
+    return Slice(sign * rescaled, read_plane(header, index), _padding(header, frame))
 
 
 def group_series(paths: Iterable[Path]) -> list[list[Path]]:
@@ -120,6 +135,18 @@ def read_plane(dataset: Dataset, index: int) -> Plane | None:
         return None
     across, down = np.array(cosines, float).reshape(2, 3)
     return Plane(np.array(position, float), across, down, (float(spacing[0]), float(spacing[1])))
+
+
+def build_dataset(**elements: Any) -> Dataset:
+    dataset = Dataset()
+    for name, value in elements.items():
+        setattr(dataset, name, value)
+    return dataset
+
+
+def decimals(values: Iterable[float]) -> list[str]:
+    """Within the 16 characters that DICOM allows each."""
+    return [format_number_as_ds(round(float(value), 8)) for value in values]
 
 
 def _depth(entry: Slice) -> float:

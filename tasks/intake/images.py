@@ -16,7 +16,7 @@ from tasks.intake.files import files_under
 
 Content = TypeVar("Content")
 
-_FORMATS = ("PNG", "JPEG", "TIFF")
+FORMATS = ("PNG", "JPEG", "TIFF")
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff"}
 
 
@@ -52,7 +52,7 @@ def read_frames(path: Path) -> list[Frame]:
         if dicom.is_dicom(path):
             frames = [entry.pixels for entry in dicom.read_slices(path)]
         else:
-            frames = _picture_frames(path)
+            frames = list(picture_frames(path))
         if not all(np.isfinite(frame).all() for frame in frames):
             raise ValueError("it holds values that are not numbers")
         return frames
@@ -76,15 +76,13 @@ def content_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _picture_frames(path: Path) -> list[Frame]:
-    frames = []
-    with Image.open(path, formats=_FORMATS) as image:
+def picture_frames(path: Path) -> Iterator[Frame]:
+    with Image.open(path, formats=FORMATS) as image:
         for page in ImageSequence.Iterator(image):
             check_size(getattr(image, "n_frames", 1), page.height, page.width)
             upright = ImageOps.exif_transpose(page)
             grey = upright if upright.mode[0] in "IF" else _on_white(upright).convert("L")
-            frames.append(np.asarray(grey, np.float32))
-    return frames
+            yield np.asarray(grey, np.float32)
 
 
 def _on_white(image: Image.Image) -> Image.Image:

@@ -22,12 +22,12 @@ def read_tables(path: Path, required: Collection[str]) -> tuple[list[Table], lis
     if not path.is_dir():
         return [read_table(path, required)], []
     files = [file for file in files_under(path) if file.name != SYNTHETIC_MARKER]
-    if not (tables := [read_table(file, required) for file in files if _is_table(file)]):
+    if not (tables := [read_table(file, required) for file in files if is_table(file)]):
         raise FedmoreError(f"{path} holds no table.", "CSV and Excel files are read.")
-    return tables, [Skipped(file, "not a table") for file in files if not _is_table(file)]
+    return tables, [Skipped(file, "not a table") for file in files if not is_table(file)]
 
 
-def _is_table(path: Path) -> bool:
+def is_table(path: Path) -> bool:
     # Excel keeps a lock file, ~$NAME, beside a workbook that is open.
     hidden = path.name.startswith((".", "~$"))
     return not hidden and path.suffix.lower() in TEXT_SUFFIXES | WORKBOOK_SUFFIXES

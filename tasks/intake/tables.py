@@ -22,6 +22,10 @@ _MAX_LINES_ABOVE_HEADER = 50
 Lines = Iterable[tuple[int, list[str]]]
 
 
+class NoHeaderError(FedmoreError):
+    """The file may be a good table of something else."""
+
+
 class StoredNumber(str):
     """A number that a workbook holds as one, so that its point is beyond doubt."""
 
@@ -67,7 +71,7 @@ def read_table(path: Path, required: Collection[str]) -> Table:
                 break
     if not found:
         lacking = [name for name in required if name not in closest]
-        raise FedmoreError(
+        raise NoHeaderError(
             f"{path} has no header with the column{'s' * (len(lacking) > 1)} {', '.join(lacking)}.",
             f"Its header must name: {', '.join(required)}.",
         )
