@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -54,6 +55,12 @@ def require_new_file(path: Path) -> None:
         )
     if not path.parent.is_dir():
         raise FedmoreError(f"The folder {path.parent} does not exist.", "Create it first.")
+
+
+def unused_path(folder: Path, name: str, suffix: str) -> Path:
+    """With a number after the name, if it is taken."""
+    candidates = (folder / f"{name}{f'-{n}' if n > 1 else ''}{suffix}" for n in count(1))
+    return next(path for path in candidates if not path.exists())
 
 
 @contextmanager

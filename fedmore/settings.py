@@ -25,6 +25,11 @@ CommaSeparated = BeforeValidator(_split_at_commas)
 Rounds = Annotated[int, Field(ge=1, le=100_000)]
 
 
+class Aggregate(Strict):
+    round: int = Field(ge=0)
+    identity: str = Field(pattern="^[0-9a-f]{64}$")
+
+
 class JobSettings(Strict):
     """What the coordinator acts on. The task's own settings ride along for the sites to check."""
 
@@ -46,6 +51,10 @@ class JobSettings(Strict):
     """The fewest sites that can finish a round."""
     deadline_seconds: float = Field(default=6 * 3600, ge=1, le=30 * 86400)
     """How long a round that has its quorum waits for a slow site."""
+    start_from: Name | None = None
+    """An earlier job of this task, whose model this one starts from."""
+    start_aggregate: Aggregate | None = None
+    """Filled in for you: the round and identity of that model."""
 
     @model_validator(mode="after")
     def _quorum_is_possible(self) -> Self:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from fedmore.more.matrix import MatrixEngine
 from fedmore.more.randomness import RandomState
 from fedmore.totals import Totals, pool
 from site_agent.dataset import Dataset
-from tasks.base import Task, Tensors
+from tasks.base import Task, Tensors, even_groups
 from tasks.catalogue import Split
 from tasks.layered import LayeredTask
 
@@ -65,6 +64,13 @@ def build_model(task: Task[Any]) -> torch.nn.Module:
         return task.build_model()
 
 
+def initial_weights(task: Task[Any]) -> Tensors:
+    with RandomState(task.settings.seed, torch.device("cpu")).active():
+        model = task.build_model()
+        task.initialise(model)
+    return model.state_dict()
+
+
 def round_seed(task: Task[Any], site: str, round_number: int) -> int:
     """The same for a site's round however often it is repeated, so a restart changes nothing."""
     digest = hashlib.sha256(f"{task.settings.seed}/{site}/{round_number}".encode()).digest()
@@ -75,7 +81,7 @@ def training_batches(task: Task[Any], dataset: Dataset, seed: int) -> Iterator[T
     random = np.random.default_rng(seed)
     for _ in range(task.settings.local_epochs):
         samples = dataset.samples("train", random.permutation(dataset.count("train")))
-        for group in _even_groups(samples, dataset.count("train"), task.settings.batch_size):
+        for group in even_groups(samples, dataset.count("train"), task.settings.batch_size):
             yield task.collate([task.augment(sample, random) for sample in group])
 
 
@@ -89,7 +95,7 @@ def local_statistics(task: Task[Any], dataset: Dataset) -> torch.Tensor:
 
 def evaluate(task: Task[Any], model: EncryptedModel, dataset: Dataset, split: Split) -> Totals:
     count = dataset.count(split)
-    groups = _even_groups(dataset.samples(split, range(count)), count, task.settings.batch_size)
+    groups = task.group_for_evaluation(dataset.samples(split, range(count)), count)
     return pool(task.evaluate(model.infer, group) for group in groups)
 
 
@@ -101,10 +107,3 @@ def evaluate_baselines(task: Task[Any], dataset: Dataset, device: torch.device) 
     )
     test = dataset.samples("test", range(dataset.count("test")))
     return task.evaluate_baselines(list(dataset.samples(split, chosen)), test, device)
-
-
-def _even_groups(samples: Iterator[Tensors], count: int, most: int) -> Iterator[list[Tensors]]:
-    # A last batch of one sample would make a noisy step, and BatchNorm refuses it.
-    groups = -(-count // most)
-    for index in range(groups):
-        yield list(islice(samples, count // groups + (index < count % groups)))

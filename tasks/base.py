@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -40,6 +41,8 @@ class Task(ABC, Generic[Settings]):
     """No parameter may grow past this size. The seal's precision is this times 2^-30."""
     synthetic_samples: ClassVar[int] = 300
     """How many to make up when no data is given."""
+    brief_columns: ClassVar[tuple[str, ...]] = ()
+    """Those of a prediction that are printed as text, if there are too many for a table."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -72,6 +75,12 @@ class Task(ABC, Generic[Settings]):
     def collate(self, samples: Sequence[Tensors]) -> Tensors:
         return {name: torch.stack([sample[name] for sample in samples]) for name in samples[0]}
 
+    def group_for_evaluation(
+        self, samples: Iterator[Tensors], count: int
+    ) -> Iterator[list[Tensors]]:
+        """What `evaluate` gets at a time. The samples come in the catalogue's order."""
+        return even_groups(samples, count, self.settings.batch_size)
+
     @abstractmethod
     def synthesise(self, folder: Path, samples: int, seed: int) -> None:
         """Write synthetic data that `scan` can read."""
@@ -95,6 +104,9 @@ class Task(ABC, Generic[Settings]):
     @abstractmethod
     def build_model(self) -> nn.Module:
         """All that is federated, such as a generator and its critic in a `ModuleDict`."""
+
+    def initialise(self, model: nn.Module) -> None:
+        """Put pretrained weights into the model that a job starts from. Not run in lanes."""
 
     def build_optimisers(self, model: nn.Module, progress: float) -> Sequence[Optimizer]:
         """Called for each round; `progress` runs from 0 towards 1 over the job."""
@@ -146,3 +158,10 @@ class Task(ABC, Generic[Settings]):
         raise FedmoreError(
             f"The task {self.settings.task} writes no files.", "Leave out --out and --format."
         )
+
+
+def even_groups(samples: Iterator[Tensors], count: int, most: int) -> Iterator[list[Tensors]]:
+    # A last batch of one sample would make a noisy step, and BatchNorm refuses it.
+    groups = -(-count // most)
+    for index in range(groups):
+        yield list(islice(samples, count // groups + (index < count % groups)))

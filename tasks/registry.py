@@ -9,6 +9,7 @@ from fedmore.errors import FedmoreError, suggest
 from fedmore.validation import validate
 from tasks.angiography.settings import AngiographySettings
 from tasks.ct.settings import CtSettings
+from tasks.dbt.settings import DbtSettings
 from tasks.mnist.settings import MnistSettings
 from tasks.risk.settings import RiskSettings
 from tasks.settings import TaskSettings
@@ -27,6 +28,7 @@ class Entry:
 TASKS = {
     "angiography": Entry(AngiographySettings, "tasks.angiography.task:Angiography"),
     "ct": Entry(CtSettings, "tasks.ct.task:Ct"),
+    "dbt": Entry(DbtSettings, "tasks.dbt.task:Dbt"),
     "mnist": Entry(MnistSettings, "tasks.mnist.task:Mnist"),
     "risk": Entry(RiskSettings, "tasks.risk.task:Risk"),
     "wbc": Entry(WbcSettings, "tasks.wbc.task:Wbc"),
@@ -50,6 +52,17 @@ def resolve_settings(values: Mapping[str, Any]) -> TaskSettings:
             f"and version {installed} is installed.",
             "Use the same release of fedmore everywhere.",
         )
+    return settings
+
+
+def continuing(earlier: Mapping[str, Any], values: Mapping[str, Any]) -> TaskSettings:
+    """Settings for a job that starts from an earlier one, and so takes over its model's shape."""
+    before = resolve_settings(earlier)
+    if before.task != values["task"]:
+        raise FedmoreError(f"The job to start from is one of the task {before.task}.")
+    inherited = before.model_dump(mode="json", include=set(before.shape_the_model))
+    settings = resolve_settings({**inherited, **values})
+    settings.require_same_model(before)
     return settings
 
 

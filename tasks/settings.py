@@ -1,9 +1,10 @@
 """Settings that every task has. Free of torch, so that an operator can check a job."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from fedmore.errors import FedmoreError
 from fedmore.settings import JobSettings
 
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
@@ -13,6 +14,9 @@ LocalEpochs = Annotated[int, Field(ge=0, le=1000)]
 
 class TaskSettings(JobSettings):
     model_config = ConfigDict(extra="forbid")
+
+    shape_the_model: ClassVar[tuple[str, ...]] = ()
+    """The settings that give the weights their shape or meaning."""
 
     task_version: int = 1
     """Filled in for you. It rises when a task's samples or weights change their meaning."""
@@ -25,6 +29,16 @@ class TaskSettings(JobSettings):
 
     def require_complete(self) -> None:
         """Raise if a setting that `simulate` would infer from the data is missing."""
+
+    def require_same_model(self, earlier: "TaskSettings") -> None:
+        names = {"task", "task_version", *self.shape_the_model}
+        own, other = (
+            settings.model_dump(mode="json", include=names) for settings in (self, earlier)
+        )
+        if name := next((name for name in own if own[name] != other.get(name)), None):
+            raise FedmoreError(
+                f"The earlier job has {name} = {other.get(name)!s:.200}.", "Give this job the same."
+            )
 
 
 class LayeredSettings(TaskSettings):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tasks.catalogue import Skipped
 
-HEADLINE_METRICS = ("accuracy", "auc", "mean_mape", "psnr", "ssim")
+HEADLINE_METRICS = ("accuracy", "auc", "mean_mape", "psnr", "ssim", "mean_sensitivity")
 
 _SKIPPED_SHOWN = 10
 
@@ -51,7 +51,9 @@ def describe_metrics(metrics: Mapping[str, Any], names: Iterable[str] | None = N
 
 def say_metric_table(metrics: Mapping[str, Any]) -> None:
     """Those that have a value for each class, output or band."""
-    if columns := {name: value for name, value in metrics.items() if isinstance(value, dict)}:
+    from fedmore.totals import metric_tables
+
+    for columns in metric_tables(metrics):
         keys = dict.fromkeys(key for column in columns.values() for key in column)
         rows = (
             [key, *(_figure(c[key]) if key in c else "" for c in columns.values())] for key in keys

@@ -19,7 +19,8 @@ def predict(
     model: Annotated[Path, typer.Argument(help="From 'simulate' or 'site export'.")],
     paths: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")],
     out: Annotated[
-        Path | None, typer.Option(help="For ct: the folder for images. Left out, 'predictions'.")
+        Path | None,
+        typer.Option(help="For ct and dbt: the folder for files. Left out, 'predictions'."),
     ] = None,
     image_format: Annotated[
         Format | None,
@@ -33,6 +34,7 @@ def predict(
     from site_agent.predict import predict as apply_model
     from tasks.base import Output
     from tasks.catalogue import Skipped, Unusable
+    from tasks.registry import load_task
 
     model_file = ModelFile.read(model)
     output = Output(out or Output.folder, image_format) if out or image_format else None
@@ -43,6 +45,6 @@ def predict(
         note("This model was trained on synthetic data.")
     unusable = [row.reason for row in results if isinstance(row, Unusable)]
     if rows or not unusable:
-        say_rows(rows, as_json, as_csv)
+        say_rows(rows, as_json, as_csv, load_task(model_file.provenance.settings).brief_columns)
     if unusable:
         raise FedmoreError("\n".join(unusable))

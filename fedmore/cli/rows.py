@@ -2,25 +2,33 @@
 
 import csv
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from fedmore.cli.output import note, say, say_json, say_table
 from fedmore.errors import FedmoreError
+from fedmore.spreadsheets import for_spreadsheet
 
 _MOST_COLUMNS = 8
+_LINE = "line"
 
 
-def say_rows(rows: list[dict[str, Any]], as_json: bool, as_csv: bool) -> None:
-    """Then fail if any row has a problem, so that a script cannot overlook it."""
+def say_rows(
+    rows: list[dict[str, Any]], as_json: bool, as_csv: bool, brief: Sequence[str] = ()
+) -> None:
+    """Then fail if any row has a problem, so that a script cannot overlook it.
+
+    If `brief` names columns, the text shows those alone.
+    """
     if not rows:
         raise FedmoreError("There is nothing to give results for.", "Check the input.")
     if as_json:
         say_json(rows)
     elif as_csv:
         table = csv.writer(sys.stdout)
-        table.writerows([rows[0], *(map(_for_spreadsheet, row.values()) for row in rows)])
-    elif len(rows[0]) <= _MOST_COLUMNS:
-        say_table([list(rows[0]), *([*map(_for_reading, row.values())] for row in rows)])
+        table.writerows([rows[0], *(map(for_spreadsheet, row.values()) for row in rows)])
+    elif len(columns := brief or list(rows[0])) <= _MOST_COLUMNS:
+        say_table([columns, *([_for_reading(row[name]) for name in columns] for row in rows)])
     else:
         for row in rows:
             say_table((name, _for_reading(v)) for name, v in row.items() if v not in {None, ""})
@@ -29,7 +37,7 @@ def say_rows(rows: list[dict[str, Any]], as_json: bool, as_csv: bool) -> None:
         first = cautions[0]
         note(
             f"{len(cautions):,} of {len(rows):,} rows have a caution. "
-            f"Line {first['line']}: {first['caution']}."
+            f"{f'Line {first[_LINE]}' if _LINE in first else first['path']}: {first['caution']}."
         )
     if problems := [row for row in rows if row.get("problem")]:
         first = problems[0]
@@ -43,8 +51,3 @@ def _for_reading(value: object) -> object:
     if isinstance(value, float):
         return f"{value:#.4g}".rstrip(".")
     return "" if value is None else value
-
-
-def _for_spreadsheet(value: object) -> object:
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, filterfalse
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from pydicom import Dataset
 from torch import Tensor
 
 from fedmore.errors import FedmoreError
+from fedmore.files import unused_path
 from tasks.base import Output
 from tasks.catalogue import SYNTHETIC_MARKER, Skipped, Unusable
 from tasks.ct import dose
@@ -88,12 +89,12 @@ def _reconstruct(
     )
     output.folder.mkdir(parents=True, exist_ok=True)
     if (output.format or ("nifti" if _stands_alone(first) else "dicom")) == "nifti":
-        target = _unused(output.folder, name.removesuffix(".nii"), ".nii")
+        target = unused_path(output.folder, name.removesuffix(".nii"), ".nii")
         nifti.write_nifti(target, np.stack(slices), planes)
     else:
         dose_note = ", simulated low dose" if scores else ""
         description = f"fedmore {settings.method}{dose_note}; not for diagnosis"
-        target = _unused(output.folder, name, "")
+        target = unused_path(output.folder, name, "")
         write_series(target, np.stack(slices), planes, headers, description)
     score = float(np.mean(scores)) if scores else None
     return {"path": str(source), "output": str(target), "slices": len(slices), "psnr": score}
@@ -149,8 +150,3 @@ def _read_sinograms(path: Path, geometry: Geometry) -> Iterator[_Scan]:
     for index, sinogram in enumerate(values.reshape(-1, 1, *shape)):
         plane = Plane.axial(geometry.size, geometry.pixel_mm, height_mm=index)
         yield _Scan(torch.from_numpy(np.array(sinogram, np.float32)), plane, Dataset())
-
-
-def _unused(folder: Path, name: str, suffix: str) -> Path:
-    names = (f"{name}{f'-{number}' * (number > 1)}{suffix}" for number in count(1))
-    return next(folder / name for name in names if not (folder / name).exists())

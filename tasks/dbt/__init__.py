@@ -1,0 +1,1 @@
+"""Mass detection in mammograms and breast tomosynthesis (Vizitiu 2020, chapter 4)."""

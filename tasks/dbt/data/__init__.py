@@ -1,0 +1,1 @@
+"""From tables and files to views that a network can search."""

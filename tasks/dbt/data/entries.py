@@ -1,0 +1,57 @@
+"""What is known of one file before it is decoded."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from tasks.catalogue import Record, Split
+from tasks.dbt.data.names import ViewName
+
+
+@dataclass(frozen=True)
+class Marked:
+    """A mass's box in a table: its corner and size in pixels, and its central slice from 0."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    slice: float | None
+    depth: float | None
+    place: str = field(compare=False)
+
+
+@dataclass
+class Entry:
+    path: Path
+    patient: str
+    study: str = ""
+    name: ViewName = field(default_factory=ViewName)
+    split: Split | None = None
+    boxes: list[Marked] = field(default_factory=list)
+    masks: list[Path] = field(default_factory=list)
+
+    def to_record(self) -> Record:
+        # The masks' times are here so that a changed mask fills the vault again.
+        fields = {
+            "study": self.study,
+            "view": str(self.name),
+            "boxes": json.dumps([asdict(box) for box in sorted(self.boxes, key=repr)]),
+            "masks": json.dumps({str(p): p.stat().st_mtime_ns for p in sorted(self.masks)}),
+            "label": "with masses" if self.boxes or self.masks else "without",
+        }
+        return Record(self.path, self.patient, self.split, fields)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        fields = record.fields
+        return cls(
+            record.path,
+            record.patient,
+            fields["study"],
+            ViewName.parse(fields["view"]) or ViewName(),
+            record.split,
+            [Marked(**box) for box in json.loads(fields["boxes"])],
+            list(map(Path, json.loads(fields["masks"]))),
+        )

@@ -1,0 +1,83 @@
+"""Making a view of a file."""
+
+import hashlib
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from fedmore.errors import FedmoreError
+from tasks.dbt.data.entries import Entry
+from tasks.dbt.data.masses import marked_box, outlined_boxes, read_masks
+from tasks.dbt.data.orientation import Orientation
+from tasks.dbt.data.shrinking import find_breast, shrink, source_mm, working_shape
+from tasks.dbt.data.stacks import Stack, open_stack
+from tasks.dbt.settings import DbtSettings
+from tasks.dbt.view import AIR, Boxes, View
+from tasks.intake.decoding import Frame
+
+_BRIGHTEST = 8.0
+
+
+def load_view(entry: Entry, settings: DbtSettings) -> tuple[View, Orientation]:
+    stack = open_stack(entry.path)
+    pixel_mm, shape = source_mm(stack, settings), working_shape(stack, settings)
+    marked = np.array([marked_box(box, stack, pixel_mm) for box in entry.boxes]).reshape(-1, 2, 3)
+    slabs = shrink(stack, shape)
+    inside = find_breast(stack, slabs, settings.pixel_mm)
+    orientation = Orientation.of(stack, entry.name, inside)
+    axes = tuple(axis for axis, flips in enumerate(orientation.stored_flips) if flips)
+    inside = np.flip(inside[None], axes)
+    crop = slice(None), *ndimage.find_objects(inside[0] * 1)[0]
+    outlines = np.zeros((0, 0, 0), bool)
+    if entry.masks:
+        outlines = np.flip(read_masks(entry.masks, stack, shape), axes)[crop]
+
+    voxel_mm = pixel_mm * stack.shape / shape
+    corner = np.array([0, crop[1].start, crop[2].start]) * voxel_mm / pixel_mm
+    mirrored = np.array(orientation.shown_flips)
+    view = View(
+        image=_standardise(np.flip(slabs, axes)[crop], inside[crop][0]),
+        inside=inside[crop][0].copy(),
+        voxel_mm=voxel_mm,
+        masses=outlined_boxes(outlines) * voxel_mm if entry.masks else marked,
+        outlines=outlines,
+        source_shape=np.array(stack.shape, float),
+        source_origin=np.where(mirrored, stack.shape - corner, corner),
+        source_mm=np.where(mirrored, -pixel_mm, pixel_mm),
+        side=orientation.side,
+        angle=orientation.degrees,
+        breast=_breast_number(entry, stack, orientation),
+    )
+    if entry.boxes:
+        view = replace(view, masses=view.from_source(marked))
+        _require_in_breast(view.masses, view, entry, stack)
+    return view, orientation
+
+
+def _standardise(slabs: Frame, inside: NDArray[np.bool_]) -> NDArray[np.float16]:
+    """Slab by slab, so that a full-size volume is not copied."""
+    mean = np.mean([slab[inside].mean(dtype=np.float64) for slab in slabs])
+    spread = np.sqrt(np.mean([np.square(slab[inside] - mean).mean() for slab in slabs])) or 1
+    image = np.empty(slabs.shape, np.float16)
+    for target, slab in zip(image, slabs, strict=True):
+        target[:] = np.where(inside, np.clip((slab - mean) / spread, AIR, _BRIGHTEST), AIR)
+    return image
+
+
+def _require_in_breast(masses: Boxes, view: View, entry: Entry, stack: Stack) -> None:
+    """Boxes that were drawn on an image the other way up would teach the network noise."""
+    for (centre, size), box in zip(masses / view.voxel_mm, entry.boxes, strict=True):
+        low, high = (np.maximum(centre + end * size / 2, 0)[1:].astype(int) for end in (-1, 1))
+        if not view.inside[low[0] : high[0] + 1, low[1] : high[1] + 1].any():
+            shown = ", as it is shown: with a left breast's chest wall on the left"
+            raise FedmoreError(
+                f"{box.place}: the box lies outside the breast in {stack.path}.",
+                f"Count x and y from the top left of the image{shown * stack.is_dicom_volume}.",
+            )
+
+
+def _breast_number(entry: Entry, stack: Stack, orientation: Orientation) -> int:
+    name = f"{entry.patient}/{entry.study or stack.study}/{orientation.name.side}"
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:7], "big")

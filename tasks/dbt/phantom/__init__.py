@@ -1,0 +1,1 @@
+"""Synthetic breasts, compressed and imaged in two views. They show no real patient."""

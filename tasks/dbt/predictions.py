@@ -1,0 +1,124 @@
+"""Findings in new files: rows to print, DBTex's table, and a picture of each view."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedmore.errors import FedmoreError
+from fedmore.files import unused_path
+from fedmore.spreadsheets import for_spreadsheet
+from tasks.base import Infer, Output
+from tasks.catalogue import Skipped, Unusable
+from tasks.dbt.data.entries import Entry
+from tasks.dbt.data.listing import entries_to_search
+from tasks.dbt.data.loading import load_view
+from tasks.dbt.data.stacks import open_stack
+from tasks.dbt.detection import Reading, read_views
+from tasks.dbt.findings import Finding, as_boxes
+from tasks.dbt.overlay import draw_overlay
+from tasks.dbt.settings import DbtSettings
+
+DBTEX_COLUMNS = (
+    "PatientID",
+    "StudyUID",
+    "View",
+    "X",
+    "Width",
+    "Y",
+    "Height",
+    "Z",
+    "Depth",
+    "Score",
+)
+
+_DOUBT = "its side is in doubt, as its tag and its pixels disagree: state its view in a table"
+_NO_FINDING = dict.fromkeys(
+    ("score", "x", "y", "z", "width", "height", "depth", "o_clock", "nipple_mm")
+)
+
+Row = dict[str, Any]
+
+
+def predict_files(
+    infer: Infer, settings: DbtSettings, paths: Sequence[Path], output: Output
+) -> Iterator[Row | Skipped]:
+    if output.format:
+        raise FedmoreError("The task dbt writes a table and pictures.", "Leave out --format.")
+    studies: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    for entry in (entry for path in paths for entry in entries_to_search(path)):
+        if isinstance(entry, Skipped):
+            yield entry
+        else:
+            studies[entry.patient, entry.study].append(replace(entry, boxes=[], masks=[]))
+    rows = []
+    for study in studies.values():
+        for result in _search_study(infer, settings, study, output.folder):
+            rows += [] if isinstance(result, Skipped) else [result]
+            yield result
+    if rows:
+        _write_dbtex_table(unused_path(output.folder, "predictions", ".csv"), rows)
+
+
+def _search_study(
+    infer: Infer, settings: DbtSettings, entries: list[Entry], folder: Path
+) -> Iterator[Row | Skipped]:
+    loaded = []
+    for entry in entries:
+        try:
+            loaded.append((entry, *load_view(entry, settings)))
+        except FedmoreError as error:
+            yield Unusable(entry.path, str(error))
+    readings = read_views([view for _, view, _ in loaded], infer, settings)
+    for (entry, _, orientation), reading in zip(loaded, readings, strict=True):
+        name = f"{entry.patient} {orientation.name}".strip()
+        folder.mkdir(parents=True, exist_ok=True)
+        picture = unused_path(folder, re.sub(r"[^\w-]+", "_", name)[:100], ".png")
+        draw_overlay(reading.placed, reading.findings, name).savefig(picture)
+        is_measured = bool(open_stack(entry.path).pixel_mm)
+        described = [_describe(finding, reading, is_measured) for finding in reading.findings]
+        for finding in described or [_NO_FINDING]:
+            yield {
+                "path": str(entry.path),
+                "patient": entry.patient,
+                "study": entry.study,
+                "view": str(orientation.name),
+                "side": {1: "left", -1: "right"}.get(orientation.side),
+                **finding,
+                "two_views": reading.partner is not None,
+                "picture": str(picture),
+                "caution": _DOUBT if orientation.in_doubt else None,
+            }
+
+
+def _describe(finding: Finding, reading: Reading, is_measured: bool) -> Row:
+    """In whole pixels and slices. DBTex takes z + depth / 2 as the number of the central slice."""
+    placed, view = reading.placed, reading.placed.view
+    centre, size = view.in_source(as_boxes([finding]))[0]
+    centre, last = centre - [0.5, 0, 0], view.source_shape - [1, 0, 0]
+    size = np.maximum(np.minimum(size, 2 * np.minimum(centre, last - centre)).round(), [0, 1, 1])
+    z, y, x = map(int, np.maximum(centre - size / 2, 0).round())
+    depth, height, width = map(int, size)
+    return {
+        "score": round(finding.score, 4),
+        "x": x,
+        "y": y,
+        "z": z,
+        "width": width,
+        "height": height,
+        "depth": depth,
+        "o_clock": placed.to_clock(finding.centre).hour(view.side) if view.is_placed else None,
+        "nipple_mm": round(placed.nipple_mm(finding.centre)) if is_measured else None,
+    }
+
+
+def _write_dbtex_table(path: Path, rows: list[Row]) -> None:
+    keys = ("patient", "study", "view", *map(str.lower, DBTEX_COLUMNS[3:]))
+    with path.open("w", newline="", encoding="utf-8") as file:
+        lines = ([for_spreadsheet(row[key]) for key in keys] for row in rows if row["score"])
+        csv.writer(file).writerows([DBTEX_COLUMNS, *lines])

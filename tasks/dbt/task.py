@@ -1,0 +1,101 @@
+"""The DBT task."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedmore.totals import Totals, pool
+from tasks.base import Infer, Output, Task, Tensors
+from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.dbt.data.entries import Entry
+from tasks.dbt.data.listing import scan_views
+from tasks.dbt.data.loading import load_view
+from tasks.dbt.detection import read_views
+from tasks.dbt.encoder import start_from_imagenet
+from tasks.dbt.formulas import dice_loss, jaccard_loss
+from tasks.dbt.model import UNet
+from tasks.dbt.patches import cut_patches
+from tasks.dbt.phantom.cohort import write_phantoms
+from tasks.dbt.predictions import predict_files
+from tasks.dbt.scoring import score_baselines, score_reading
+from tasks.dbt.settings import DbtSettings
+from tasks.dbt.view import View
+from tasks.layered import with_channels_last
+from tasks.vgg import require_weights
+
+_CROSS_ENTROPY = 1.0
+
+
+class Dbt(Task[DbtSettings]):
+    weight_bound = 32.0
+    synthetic_samples = 360
+    brief_columns = ("picture", "view", "score", "o_clock", "nipple_mm", "x", "y", "z")
+
+    def require_resources(self) -> None:
+        if self.settings.encoder == "vgg16" and not self.settings.start_from:
+            require_weights("vgg16")
+
+    def scan(self, path: Path) -> Catalogue:
+        return scan_views(path)
+
+    def preparation(self) -> dict[str, Any]:
+        return self.settings.model_dump(include={"pixel_mm", "slice_mm", "picture_height_mm"})
+
+    def prepare(self, record: Record) -> Iterator[Tensors]:
+        yield load_view(Entry.from_record(record), self.settings)[0].to_sample()
+
+    def augment(self, sample: Tensors, random: Generator) -> Tensors:
+        return cut_patches(View.from_sample(sample), self.settings, random)
+
+    def collate(self, samples: Sequence[Tensors]) -> Tensors:
+        return {name: torch.cat([sample[name] for sample in samples]) for name in samples[0]}
+
+    def group_for_evaluation(
+        self, samples: Iterator[Tensors], count: int
+    ) -> Iterator[list[Tensors]]:
+        return (list(views) for _, views in groupby(samples, lambda sample: int(sample["breast"])))
+
+    def synthesise(self, folder: Path, samples: int, seed: int) -> None:
+        write_phantoms(folder, samples, seed)
+
+    def build_model(self) -> nn.Module:
+        return with_channels_last(UNet(self.settings.width))
+
+    def initialise(self, model: nn.Module) -> None:
+        if self.settings.encoder == "vgg16":
+            start_from_imagenet(model.get_submodule("encoder"))
+
+    def loss(self, model: nn.Module, batch: Tensors) -> Tensor:
+        """Overlap alone teaches nothing on a batch without a mass, so cross-entropy is added."""
+        logits, target = model(batch["slices"]), batch["target"]
+        overlap = dice_loss if self.settings.stage == "mammogram" else jaccard_loss
+        cross_entropy = functional.binary_cross_entropy_with_logits(logits, target)
+        return overlap(logits.sigmoid(), target) + _CROSS_ENTROPY * cross_entropy
+
+    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
+        return {"response": model(inputs["slices"]).sigmoid()}
+
+    def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> Totals:
+        views = list(map(View.from_sample, samples))
+        return pool(map(score_reading, read_views(views, infer, self.settings)))
+
+    def evaluate_baselines(
+        self, tuning: Sequence[Tensors], samples: Iterable[Tensors], device: torch.device
+    ) -> Totals | None:
+        if not self.settings.baselines:
+            return None
+        return pool(score_baselines(View.from_sample(sample)) for sample in samples)
+
+    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
+        return self.predict_into(infer, paths, Output())
+
+    def predict_into(
+        self, infer: Infer, paths: Sequence[Path], output: Output
+    ) -> Iterator[dict[str, Any] | Skipped]:
+        return predict_files(infer, self.settings, paths, output)
