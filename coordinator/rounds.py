@@ -19,7 +19,6 @@ from coordinator.store.history import History
 from coordinator.store.schema import RoundRow
 from coordinator.team import JobFailedError, Team
 from fedmore.messages import (
-    Aggregate,
     Contribute,
     Evaluate,
     Evaluated,
@@ -31,6 +30,7 @@ from fedmore.messages import (
     Uploaded,
 )
 from fedmore.sealed import identity
+from fedmore.settings import Aggregate
 from fedmore.totals import Totals
 
 MAX_REPEATS = 3
@@ -82,7 +82,7 @@ class Rounds:
 
     def _train(self, parent: RoundRow) -> None:
         sites = self._team.muster()
-        if not self._aggregate(parent, sites, self._invite(sites, Train, parent=_named(parent))):
+        if not self._aggregate(parent, sites, self._invite(sites, Train, parent=parent.aggregate)):
             self._fall_back_if_rejected(parent, sites)
 
     def _invite(
@@ -168,7 +168,7 @@ class Rounds:
     ) -> dict[str, Totals] | None:
         sites = self._team.muster()
         instructions = {
-            site: self._team.instruct(Evaluate, aggregate=_named(row), split=split)
+            site: self._team.instruct(Evaluate, aggregate=row.aggregate, split=split)
             for site in sites
         }
 
@@ -197,10 +197,6 @@ class Rounds:
                 "Check the coordinator's disk, and the refusals in its audit log."
             )
         self._team.forget_refusals()
-
-
-def _named(row: RoundRow) -> Aggregate:
-    return Aggregate(round=row.number, identity=row.identity)
 
 
 def _in_agreement(values: Mapping[str, Hashable]) -> list[str]:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, TypeAdapter
 
 from fedmore.errors import FedmoreError
 from fedmore.limits import MAX_SITES
+from fedmore.settings import Aggregate
 from fedmore.totals import Totals
 from fedmore.validation import Name, Strict
 
@@ -18,11 +19,6 @@ Count = Annotated[int, Field(ge=1, le=2**40)]
 
 def _one_plain_line(text: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:500]
-
-
-class Aggregate(Strict):
-    round: int = Field(ge=0)
-    identity: str = Field(pattern="^[0-9a-f]{64}$")
 
 
 class Instruction(Strict):

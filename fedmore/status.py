@@ -4,7 +4,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from fedmore.messages import Aggregate, Refusal
+from fedmore.messages import Refusal
+from fedmore.settings import Aggregate
 from fedmore.totals import Metrics
 from fedmore.validation import Strict
 

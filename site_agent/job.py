@@ -2,18 +2,21 @@
 
 from typing import Any
 
-from fedmore.messages import Aggregate
-from fedmore.rpc.connection import Connection
+from fedmore.errors import FedmoreError
+from fedmore.messages import Cause, DeclinedError
+from fedmore.rpc.connection import Connection, RefusedError, UnreachableError
 from fedmore.sealed import Sealed, identity
+from fedmore.settings import Aggregate
 from site_agent import transfer
 from site_agent.home import SiteHome
 from site_agent.model_file import ModelFile, Provenance
 from site_agent.seal.layout import STATISTICS, Layout
 from site_agent.seal.receipt import Contribution, Kind, RejectedError, Subject
 from site_agent.seal.sealer import Sealer
-from site_agent.training import build_model
+from site_agent.training import build_model, initial_weights
 from site_agent.vault import DamagedVaultError
 from tasks.base import Task, Tensors
+from tasks.registry import load_task
 
 
 class Job:
@@ -24,6 +27,11 @@ class Job:
         self._home = home
         self._ledger = home.ledger
         self._layout = Layout.of(build_model(task), task.weight_bound)
+
+    @property
+    def needs_statistics(self) -> bool:
+        """An earlier job's model comes with the statistics that it was trained on."""
+        return bool(self.task.statistics_size) and not self.task.settings.start_from
 
     def seal(self, weights: Tensors, round_number: int, contribution: Contribution) -> Sealed:
         subject = self._subject(round_number)
@@ -41,24 +49,48 @@ class Job:
                 return kept
         except DamagedVaultError:
             pass  # Fetched again below.
-        subject = self._subject(aggregate.round)
-        sealer = self._sealer(subject)
-        unverified = transfer.download(connection, self.name, aggregate, sealer.word_count)
-        if identity(unverified.receipts) != aggregate.identity:
-            raise RejectedError("it is not the one that was named")
-        weights = sealer.open(unverified, subject=subject)
-        if subject.kind == Kind.STATISTICS:
-            weights = self._adopt_statistics(weights)
+        model = self._fetch(connection, aggregate)
+        if self._ledger.note_opened(self.name, aggregate):
+            self._home.vault.put(f"model.{self.name}", model.to_bytes())
+        return model
+
+    def first_weights(self, connection: Connection) -> Tensors:
+        """Fresh, or those of the earlier job that the settings name."""
+        settings = self.task.settings
+        if not (settings.start_from and settings.start_aggregate):
+            return initial_weights(self.task)
+        try:
+            task = load_task(transfer.job_brief(connection, settings.start_from).settings)
+            settings.require_same_model(task.settings)
+            earlier = Job(self._home, settings.start_from, task)
+            if earlier._layout != self._layout:
+                raise FedmoreError("Its model has other layers.", "Repeat its settings.")
+            weights = earlier._verify(connection, settings.start_aggregate)
+        except (UnreachableError, RefusedError):
+            raise
+        except FedmoreError as error:
+            reason = f"This job cannot start from {settings.start_from}. {error}"
+            raise DeclinedError(Cause.SETTINGS, reason) from None
+        self._home.audit.record("started_from", job=self.name, earlier=settings.start_from)
+        return weights
+
+    def _fetch(self, connection: Connection, aggregate: Aggregate) -> ModelFile:
         provenance = Provenance(
             job=self.name,
             settings=self.task.settings.as_given(),
             aggregate=aggregate,
             synthetic=self._ledger.entry(self.name).synthetic,
         )
-        model = ModelFile(provenance, weights)
-        if self._ledger.note_opened(self.name, aggregate):
-            self._home.vault.put(f"model.{self.name}", model.to_bytes())
-        return model
+        return ModelFile(provenance, self._verify(connection, aggregate))
+
+    def _verify(self, connection: Connection, aggregate: Aggregate) -> Tensors:
+        subject = self._subject(aggregate.round)
+        sealer = self._sealer(subject)
+        unverified = transfer.download(connection, self.name, aggregate, sealer.word_count)
+        if identity(unverified.receipts) != aggregate.identity:
+            raise RejectedError("it is not the one that was named")
+        weights = sealer.open(unverified, subject=subject)
+        return self._adopt_statistics(weights) if subject.kind == Kind.STATISTICS else weights
 
     def _adopt_statistics(self, opened: Tensors) -> Tensors:
         model, means = build_model(self.task), opened.pop(STATISTICS)
@@ -73,7 +105,7 @@ class Job:
         return Sealer(self.key, layout, self.task.settings.more_order)
 
     def _subject(self, round_number: int) -> Subject:
-        first_kind = Kind.STATISTICS if self.task.statistics_size else Kind.INITIAL
+        first_kind = Kind.STATISTICS if self.needs_statistics else Kind.INITIAL
         return Subject(
             kind=Kind.UPDATE if round_number else first_kind,
             job=self.name,

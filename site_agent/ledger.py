@@ -4,8 +4,8 @@ from typing import Any
 
 from fedmore.audit import AuditLog
 from fedmore.errors import FedmoreError
-from fedmore.messages import Aggregate, Cause, DeclinedError
-from fedmore.settings import JobSettings
+from fedmore.messages import Cause, DeclinedError
+from fedmore.settings import Aggregate, JobSettings
 from fedmore.validation import Strict
 from site_agent.vault import Vault
 

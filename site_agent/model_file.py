@@ -9,7 +9,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 
 from fedmore.errors import FedmoreError, require_format
-from fedmore.messages import Aggregate
+from fedmore.settings import Aggregate
 from fedmore.validation import Strict
 from tasks.base import Tensors
 

@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import grpc
 
-from fedmore.messages import Aggregate
 from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.connection import CALL_SECONDS, Connection, RefusedError, UnreachableError
 from fedmore.rpc.federation_pb2_grpc import SitesStub
 from fedmore.sealed import DamagedError, Sealed, largest_size
+from fedmore.settings import Aggregate
 from fedmore.status import JobBrief
 
 Result = TypeVar("Result")

@@ -10,7 +10,6 @@ from fedmore.errors import FedmoreError
 from fedmore.files import is_disk_full
 from fedmore.logs import Log
 from fedmore.messages import (
-    Aggregate,
     Cause,
     Contribute,
     DeclinedError,
@@ -26,6 +25,7 @@ from fedmore.messages import (
 )
 from fedmore.rpc.connection import Connection
 from fedmore.sealed import Sealed, identity
+from fedmore.settings import Aggregate
 from fedmore.totals import pool
 from site_agent import policy, training, transfer
 from site_agent.dataset import Dataset
@@ -77,14 +77,14 @@ class Worker:
             samples=dataset.count("train"),
             min_sites=settings.min_sites,
             synthetic=dataset.synthetic,
-            needs_statistics=bool(job.task.statistics_size),
+            needs_statistics=job.needs_statistics,
         )
 
     def initialise(self, instruction: Initialise) -> Uploaded:
         job, _, _ = self._engage(instruction)
-        if job.task.statistics_size:
+        if job.needs_statistics:
             raise DeclinedError(Cause.SETTINGS, "This task starts from the sites' statistics.")
-        weights = training.build_model(job.task).state_dict()
+        weights = job.first_weights(self._connection)
         alone = Contribution(site=self._site, samples=1, total=1, min_sites=1, parent=None)
         return self._upload(instruction, 0, job.seal(weights, 0, alone))
 
@@ -92,7 +92,7 @@ class Worker:
         job, dataset, settings = self._engage(instruction)
         contribution = self._contribution(instruction, dataset, settings, parent=None)
         statistics = {STATISTICS: training.local_statistics(job.task, dataset)}
-        weights = training.build_model(job.task).state_dict()
+        weights = training.initial_weights(job.task)
         return self._upload(instruction, 0, job.seal(weights | statistics, 0, contribution))
 
     def train(self, instruction: Train) -> Uploaded:

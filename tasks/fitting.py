@@ -9,4 +9,6 @@ from tasks.registry import load_task
 
 
 def load_task_for(values: Mapping[str, Any], paths: Sequence[Path]) -> Task[Any]:
-    return load_task({**values, **load_task(values).infer_settings(paths)})
+    task = load_task(values)
+    # An earlier job's model has settled what the data could have suggested.
+    return task if task.settings.start_from else load_task({**values, **task.infer_settings(paths)})

@@ -9,13 +9,14 @@ from coordinator import reports
 from coordinator.parts import Parts
 from coordinator.refusals import RefusalError
 from coordinator.services.access import Access
+from coordinator.store.history import History
 from coordinator.store.jobs import JobEndedError
 from fedmore.errors import FedmoreError
 from fedmore.identity import Role
 from fedmore.limits import MAX_SETTINGS_BYTES
 from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.federation_pb2_grpc import JobsServicer
-from fedmore.settings import JobSettings
+from fedmore.settings import Aggregate, JobSettings
 from fedmore.status import State
 from fedmore.validation import validate
 
@@ -34,6 +35,7 @@ class JobsService(JobsServicer):
                     f"sites: there is no enrolled site called {strangers[0]}.",
                     "See 'fedmore job list'.",
                 )
+            settings = settings.model_copy(update={"start_aggregate": self._start(settings)})
             job = self._parts.jobs.submit(settings, caller.name)
             self._parts.note("submitted", job=job, by=caller.name, settings=settings.model_dump())
             return pb.JobName(job=job)
@@ -59,6 +61,21 @@ class JobsService(JobsServicer):
                 activity.interrupted.set()
             self._parts.note("cancelled", job=request.job, by=caller.name)
             return pb.Empty()
+
+    def _start(self, settings: JobSettings) -> Aggregate | None:
+        if not settings.start_from:
+            return None
+        earlier = self._parts.jobs.get(settings.start_from)
+        if (task := earlier.settings["task"]) != settings.task:
+            raise FedmoreError(f"start_from: {earlier.name} is a job of the task {task}.")
+        if not State(earlier.state).has_ended:
+            raise FedmoreError(
+                f"start_from: {earlier.name} has not ended.", "Wait for it, or cancel it."
+            )
+        row = History(self._parts.home.database, earlier.name).last()
+        if not (row and row.number):
+            raise FedmoreError(f"start_from: {earlier.name} finished no round, so it has no model.")
+        return row.aggregate
 
 
 def _read_settings(text: str) -> JobSettings:

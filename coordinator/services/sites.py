@@ -19,7 +19,6 @@ from coordinator.store.members import Caller
 from coordinator.store.schema import RoundRow
 from fedmore.identity import Role
 from fedmore.limits import CHUNK_BYTES
-from fedmore.messages import Aggregate
 from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.federation_pb2_grpc import SitesServicer
 from fedmore.rpc.versions import require_compatible
@@ -86,7 +85,7 @@ class SitesService(SitesServicer):
     def Brief(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Document:
         with self._access.admit(context, Role.SITE) as caller:
             rows, job = self._kept(request.job, caller), self._parts.jobs.get(request.job)
-            latest = Aggregate(round=rows[-1].number, identity=rows[-1].identity) if rows else None
+            latest = rows[-1].aggregate if rows else None
             brief = JobBrief(
                 settings=job.settings,
                 state=State(job.state),
@@ -96,8 +95,10 @@ class SitesService(SitesServicer):
             return pb.Document(json=brief.model_dump_json())
 
     def _kept(self, job: str, caller: Caller) -> list[RoundRow]:
-        allowed = self._parts.jobs.get(job).settings["sites"]
-        if allowed and caller.name not in allowed:
+        running = self._parts.jobs.head()
+        grants = [self._parts.jobs.get(job)]
+        grants += [running] if running and running.settings.get("start_from") == job else []
+        if not any(caller.name in (row.settings["sites"] or [caller.name]) for row in grants):
             raise RefusalError(StatusCode.PERMISSION_DENIED, "This site is not in that job.")
         return History(self._parts.home.database, job).kept()
 

@@ -5,6 +5,8 @@ from typing import Any
 from sqlalchemy import JSON, ForeignKey, ForeignKeyConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from fedmore.settings import Aggregate
+
 
 class Base(DeclarativeBase):
     type_annotation_map = {  # noqa: RUF012 - SQLAlchemy's own convention
@@ -65,6 +67,10 @@ class RoundRow(Base):
     kept: Mapped[bool] = mapped_column(default=True)
     """Whether its file is still wanted."""
     validation: Mapped[dict[str, Any] | None]
+
+    @property
+    def aggregate(self) -> Aggregate:
+        return Aggregate(round=self.number, identity=self.identity)
 
 
 class TotalsRow(Base):

@@ -13,6 +13,7 @@ from fedmore.cli.options import (
     OperatorFolder,
     Rounds,
     TaskName,
+    given,
     group,
     job_values,
 )
@@ -31,13 +32,20 @@ def submit(
     task: TaskName,
     rounds: Rounds = None,
     assignments: Assignments = None,
+    start_from: Annotated[
+        str | None, typer.Option(metavar="JOB", help="An earlier job, to go on from its model.")
+    ] = None,
     as_json: Json = False,
     folder: OperatorFolder = OPERATOR_FOLDER,
 ) -> None:
     """Queue a job, and print its name."""
-    from tasks.registry import resolve_settings
+    from tasks.registry import continuing, resolve_settings
 
-    settings = resolve_settings(job_values(task, rounds, assignments))
+    values = job_values(task, rounds, assignments) | given(start_from=start_from)
+    settings = resolve_settings(values)
+    if settings.start_from:
+        with _operator(folder) as operator:
+            settings = continuing(operator.report(settings.start_from).status.settings, values)
     settings.require_complete()
     with _operator(folder) as operator:
         job = operator.submit(settings)

@@ -23,6 +23,12 @@ def simulate(
         Path | None,
         typer.Option(help="The folder for results. Left out, a new one in fedmore-runs."),
     ] = None,
+    start_from: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="An earlier simulation's --out, to go on from its model."
+        ),
+    ] = None,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="The coordinator's. Left out, a free one.")
     ] = None,
@@ -33,7 +39,7 @@ def simulate(
     from fedmore.simulation.plan import Plan
     from fedmore.simulation.run import require_unused, run
 
-    plan = Plan.make(job_values(task, rounds, assignments), data or [], sites)
+    plan = Plan.make(job_values(task, rounds, assignments), data or [], sites, start_from)
     out = out or Path("fedmore-runs", f"{task}-{datetime.now().astimezone():%Y%m%d-%H%M%S}")
     require_unused(out)
     note_skipped(plan.skipped)

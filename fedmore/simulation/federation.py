@@ -15,6 +15,7 @@ from fedmore.errors import FedmoreError
 from fedmore.identity import Role
 from fedmore.more.key import SharedKey
 from fedmore.operator import Operator, init_operator
+from fedmore.simulation.inheritance import Earlier
 from site_agent.home import SiteHome
 from site_agent.settings import DataSource
 
@@ -33,14 +34,20 @@ class LocalFederation:
 
     @contextmanager
     def running(
-        self, address: Address, task: str, shares: Mapping[str, DataSource]
+        self,
+        address: Address,
+        task: str,
+        shares: Mapping[str, DataSource],
+        earlier: Earlier | None = None,
     ) -> Iterator[Operator]:
         options = {"address": str(address), "monitor": "off"}
         home = CoordinatorHome.create(self.folder / "coordinator", options)
         try:
+            if earlier:
+                earlier.copy_into(home)
             self._start("coordinator", f"{_PROCESSES}:coordinator", [home.folder])
             self._wait_for(address)
-            self._start_sites(home, task, shares)
+            self._start_sites(home, task, shares, earlier.key if earlier else SharedKey.generate())
             invitation = home.invite("operator", Role.OPERATOR, _INVITATION_LIFE)
             init_operator(self.folder / "operator", invitation)
             with Operator.open(self.folder / "operator") as operator:
@@ -59,7 +66,7 @@ class LocalFederation:
                 raise FedmoreError(f"The process of {name} has stopped. {child.last_words()}")
 
     def _start_sites(
-        self, home: CoordinatorHome, task: str, shares: Mapping[str, DataSource]
+        self, home: CoordinatorHome, task: str, shares: Mapping[str, DataSource], key: SharedKey
     ) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         processes = min(len(shares), max(cores or 1, _FEWEST_PROCESSES))
@@ -70,7 +77,6 @@ class LocalFederation:
             # All the data is the user's own, and a figure should cover all of it.
             "min_samples": 1,
         }
-        key = SharedKey.generate()
         for name, source in shares.items():
             invitation = home.invite(name, Role.SITE, _INVITATION_LIFE)
             self.sites[name] = SiteHome.create(self.folder / name, invitation, key, options)

@@ -7,11 +7,12 @@ from typing import Any, Self
 
 from fedmore.errors import FedmoreError
 from fedmore.limits import MAX_SITES
+from fedmore.simulation.inheritance import Earlier
 from site_agent.settings import DataSource
 from tasks.base import Task
 from tasks.catalogue import Skipped
 from tasks.fitting import load_task_for
-from tasks.registry import load_task
+from tasks.registry import continuing, load_task
 
 DEFAULT_SITES = 3
 SYNTHETIC_DATA = Path("../synthetic-data")
@@ -29,12 +30,24 @@ class Plan:
     """Each site's data."""
     skipped: list[Skipped]
     synthetic: bool
+    earlier: Earlier | None
     samples_to_synthesise: int = 0
 
     @classmethod
-    def make(cls, values: Mapping[str, Any], data: Sequence[Path], sites: int | None) -> Self:
+    def make(
+        cls,
+        values: Mapping[str, Any],
+        data: Sequence[Path],
+        sites: int | None,
+        start_from: Path | None = None,
+    ) -> Self:
         names = _site_names(len(data), sites)
         values = {"quorum": len(names), **values}
+        if "start_from" in values:
+            raise FedmoreError("A simulation has no earlier jobs.", "Use --start-from FOLDER.")
+        if earlier := Earlier.find(start_from) if start_from else None:
+            settings = continuing(earlier.settings, {**values, "start_from": earlier.job})
+            values = settings.as_given()
         task = load_task(values)
         task.require_resources()
         if strangers := sorted(set(task.settings.sites) - set(names)):
@@ -53,7 +66,7 @@ class Plan:
         shares = dict(zip(names, sources, strict=True))
         if not data:
             samples = max(task.synthetic_samples, _FEWEST_SYNTHETIC_SAMPLES_A_SITE * len(names))
-            return cls(values, task, shares, [], synthetic=True, samples_to_synthesise=samples)
+            return cls(values, task, shares, [], True, earlier, samples_to_synthesise=samples)
 
         task = load_task_for(values, data)
         catalogues = {path.absolute(): task.scan(path) for path in data}
@@ -73,7 +86,9 @@ class Plan:
                 "'fedmore data check' shows what was found and what was skipped.",
             )
         skipped = [entry for catalogue in catalogues.values() for entry in catalogue.skipped]
-        return cls(values, task, shares, skipped, any(c.synthetic for c in catalogues.values()))
+        return cls(
+            values, task, shares, skipped, any(c.synthetic for c in catalogues.values()), earlier
+        )
 
 
 def _site_names(folders: int, sites: int | None) -> list[str]:

@@ -18,6 +18,7 @@ from fedmore.operator import Operator
 from fedmore.rpc.connection import UnreachableError
 from fedmore.settings import JobSettings
 from fedmore.simulation.federation import LocalFederation
+from fedmore.simulation.inheritance import RESULT_FILE, STATE_FOLDER
 from fedmore.simulation.plan import SYNTHETIC_DATA, Plan
 from fedmore.status import JobReport, JobStatus, State
 from site_agent.export import export_model
@@ -26,9 +27,7 @@ from tasks.fitting import load_task_for
 from tasks.synthetic import write_synthetic_data
 
 MODEL_FILE = "model.safetensors"
-RESULT_FILE = "result.json"
 
-_STATE = "federation"
 _MARKER = "SIMULATION.txt"
 _PASSING = {Cause.STALE, Cause.TRANSFER}
 
@@ -42,6 +41,7 @@ class Result:
     def document(self) -> dict[str, Any]:
         status = self.report.status
         return {
+            "job": status.job,
             "parameters": self.parameters,
             "model": str(self.model.absolute()),
             "synthetic": status.synthetic,
@@ -57,7 +57,7 @@ def run(plan: Plan, out: Path, port: int | None, show: Callable[[JobReport], Non
     task = plan.task
     with _workspace(out) as folder:
         federation = LocalFederation(folder)
-        with federation.running(address, task.settings.task, plan.shares) as operator:
+        with federation.running(address, task.settings.task, plan.shares, plan.earlier) as operator:
             if samples := plan.samples_to_synthesise:
                 write_synthetic_data(task, folder / SYNTHETIC_DATA.name, samples, seed=0)
                 task = load_task_for(plan.values, [folder / SYNTHETIC_DATA.name])
@@ -71,7 +71,7 @@ def run(plan: Plan, out: Path, port: int | None, show: Callable[[JobReport], Non
 
 
 def require_unused(out: Path) -> None:
-    folder = out / _STATE
+    folder = out / STATE_FOLDER
     if out.exists() and not out.is_dir():
         raise FedmoreError(f"{out} is not a folder.", "Give --out a folder.")
     taken = [
@@ -86,7 +86,7 @@ def require_unused(out: Path) -> None:
 @contextmanager
 def _workspace(out: Path) -> Iterator[Path]:
     """The folder for the federation's state. Only what an unfinished simulation left is removed."""
-    folder = out / _STATE
+    folder = out / STATE_FOLDER
     require_unused(out)
     (private_folder(folder) / _MARKER).write_text("The state of a simulated federation.\n")
     with sole_user(folder, "simulation"):

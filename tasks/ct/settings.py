@@ -33,6 +33,8 @@ _MOST_DIRECT_WEIGHTS = 2**26
 
 
 class CtSettings(TaskSettings):
+    shape_the_model = ("iterations", "width", "start")
+
     rounds: Rounds = 20
     local_epochs: LocalEpochs = 1
     batch_size: BatchSize = 1

@@ -18,6 +18,8 @@ Categories = Annotated[tuple[Category, ...], CommaSeparated, Field(min_length=1,
 
 
 class RiskSettings(TaskSettings):
+    shape_the_model = ("columns", "categories", "zero_is_missing", "hidden_units")
+
     rounds: Rounds = 30
     local_epochs: LocalEpochs = 2
     batch_size: BatchSize = 32

@@ -15,9 +15,10 @@ from flwr.supercore.control import ControlHttpClient
 
 from fedmore import audit
 from fedmore.envelope import unwrap
-from fedmore.messages import Aggregate, Cause, Train
+from fedmore.messages import Cause, Train
 from fedmore.rpc.connection import RefusedError
 from fedmore.sealed import Sealed, identity
+from fedmore.settings import Aggregate
 from fedmore.status import State
 from site_agent import fleet, transfer
 from tests.support.commands import error_of, eventually, fedmore, fedmore_json

@@ -1,7 +1,8 @@
 import pytest
 
 from fedmore.audit import AUDIT_FILE, AuditLog
-from fedmore.messages import Aggregate, Cause, DeclinedError, Prepare, Train
+from fedmore.messages import Cause, DeclinedError, Prepare, Train
+from fedmore.settings import Aggregate
 from site_agent import policy
 from site_agent.ledger import Ledger
 from site_agent.settings import SiteSettings

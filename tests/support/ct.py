@@ -1,4 +1,4 @@
-from fedmore.messages import Aggregate
+from fedmore.settings import Aggregate
 from site_agent.model_file import ModelFile, Provenance
 from site_agent.training import build_model
 from tasks.registry import load_task

@@ -1,0 +1,49 @@
+"""Carrying an earlier simulation's key and sealed model into a new one, to start from."""
+
+import json
+import shutil
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from coordinator.aggregates import Aggregates
+from coordinator.home import CoordinatorHome
+from coordinator.store.history import History
+from coordinator.store.jobs import Jobs
+from fedmore.errors import FedmoreError
+from fedmore.more.key import SharedKey
+from site_agent.home import SiteHome
+
+STATE_FOLDER = "federation"
+RESULT_FILE = "result.json"
+
+
+@dataclass(frozen=True)
+class Earlier:
+    state: Path
+    job: str
+    settings: dict[str, Any]
+    key: SharedKey
+
+    @classmethod
+    def find(cls, out: Path) -> Self:
+        state = out / STATE_FOLDER
+        if not ((out / RESULT_FILE).is_file() and (site := next(state.glob("*/site.toml"), None))):
+            raise FedmoreError(
+                f"{out} does not hold a finished simulation.",
+                f"Give --start-from the --out of one, with its '{STATE_FOLDER}' folder in it.",
+            )
+        result = json.loads((out / RESULT_FILE).read_text())
+        return cls(state, result["job"], result["settings"], SiteHome(site.parent).shared_key())
+
+    def copy_into(self, home: CoordinatorHome) -> None:
+        """As if that coordinator had run the job. The aggregates stay sealed."""
+        earlier = CoordinatorHome(self.state / "coordinator")
+        with closing(earlier.database) as source, home.database.writing() as session:
+            session.merge(Jobs(source).get(self.job))
+            session.flush()
+            for row in History(source, self.job).kept():
+                session.merge(row)
+        kept, copy = (Aggregates(each.folder, self.job).folder for each in (earlier, home))
+        shutil.copytree(kept, copy)
