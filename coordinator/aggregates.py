@@ -1,10 +1,14 @@
 """Sealed aggregates, as files beside the database that names them."""
 
-from collections.abc import Collection, Sequence
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fedmore.files import atomic_writer, private_folder
-from fedmore.sealed import Header, add_files
+from fedmore.sealed import DamagedError, Header, add_files, identity
+
+_LOCAL_MODELS = "local-models"
 
 
 class Aggregates:
@@ -25,3 +29,33 @@ class Aggregates:
         wanted = {self.path(number) for number in round_numbers}
         for path in set(self.folder.glob("*")) - wanted:
             path.unlink()
+
+
+class LocalModels:
+    """Those that sites have shared for cross-site evaluation, kept only while their job runs."""
+
+    def __init__(self, folder: Path, job: str) -> None:
+        self._folder = folder / _LOCAL_MODELS / job
+
+    def replace_all(self, uploads: Mapping[str, Path]) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        private_folder(self._folder)
+        for site, upload in uploads.items():
+            with atomic_writer(self.path(site)) as file:
+                add_files([upload], file)
+
+    def path(self, site: str) -> Path:
+        return self._folder / f"{site}.sealed"
+
+    def identities(self) -> dict[str, str]:
+        found = {}
+        for path in sorted(self._folder.glob("*.sealed")):
+            with suppress(DamagedError), path.open("rb") as file:
+                found[path.stem] = identity(Header.read(file).receipts)
+        return found
+
+
+def discard_local_models(folder: Path, but_for: str) -> None:
+    for path in (folder / _LOCAL_MODELS).glob("*"):
+        if path.name != but_for:
+            shutil.rmtree(path)

@@ -1,9 +1,13 @@
 """Which sites can make an aggregate that every site will open."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import TypeVar
 
 from fedmore.limits import MAX_DILUTION
 from fedmore.messages import Ready
+
+Key = TypeVar("Key")
 
 
 def largest_group(sites: Mapping[str, Ready], quorum: int, total: int = 0) -> list[str]:
@@ -16,3 +20,11 @@ def largest_group(sites: Mapping[str, Ready], quorum: int, total: int = 0) -> li
         group.pop()
     samples = sum(sites[site].samples for site in group)
     return sorted(group) if len(group) >= quorum and samples * MAX_DILUTION >= total else []
+
+
+def in_agreement(values: Mapping[Key, Hashable]) -> list[Key]:
+    """Those that say what most say. One site that is at odds cannot spoil a sum."""
+    groups = defaultdict(list)
+    for key, value in sorted(values.items(), key=lambda item: str(item[0])):
+        groups[value].append(key)
+    return max(groups.values(), key=len, default=[])

@@ -2,10 +2,21 @@
 
 from datetime import UTC, datetime
 
+import fedmore
 from coordinator.parts import Parts
 from coordinator.store.history import History
-from coordinator.store.schema import JobRow
-from fedmore.status import JobReport, JobStatus, Overview, RoundReport, State
+from coordinator.store.results import Results
+from coordinator.store.schema import JobRow, RoundRow
+from fedmore.status import (
+    FEDERATED,
+    JobRecord,
+    JobReport,
+    JobStatus,
+    Overview,
+    Result,
+    RoundReport,
+    State,
+)
 
 
 def overview(parts: Parts) -> Overview:
@@ -18,7 +29,30 @@ def overview(parts: Parts) -> Overview:
 
 def job_report(parts: Parts, job: str, after_round: int) -> JobReport:
     status = _status(parts, parts.jobs.get(job))
-    rounds = [
+    rows = History(parts.home.database, job).page(after_round, status.rounds_done)
+    return JobReport(status=status, rounds=_rounds(rows))
+
+
+def job_record(parts: Parts, name: str) -> JobRecord:
+    job, history = parts.jobs.get(name), History(parts.home.database, name)
+    status = _status(parts, job)
+    rounds = _rounds(history.page(0, status.rounds_done, most=status.rounds_done))
+    test = history.totals(job.tested_round, "test") if job.tested_round else {}
+    results = [Result(model=FEDERATED, site=site, totals=test[site]) for site in sorted(test)]
+    evaluated = max((row.round for row in rounds if row.validation), default=0)
+    return JobRecord(
+        status=status,
+        rounds=rounds,
+        version=fedmore.__version__,
+        contributors=job.contributors or {},
+        kept_rounds=[row.number for row in history.kept()],
+        results=results + Results(parts.home.database, name).all(),
+        validation=history.totals(evaluated, "validation"),
+    )
+
+
+def _rounds(rows: list[RoundRow]) -> list[RoundReport]:
+    return [
         RoundReport(
             round=row.number,
             seconds=row.closed_at - row.started_at,
@@ -27,10 +61,9 @@ def job_report(parts: Parts, job: str, after_round: int) -> JobReport:
             validation=row.validation,
             left_out=row.left_out,
         )
-        for row in History(parts.home.database, job).page(after_round, status.rounds_done)
+        for row in rows
         if row.closed_at
     ]
-    return JobReport(status=status, rounds=rounds)
 
 
 def _status(parts: Parts, job: JobRow) -> JobStatus:
@@ -53,4 +86,8 @@ def _status(parts: Parts, job: JobRow) -> JobStatus:
         refusals=activity.refusals if is_active else {},
         synthetic=job.synthetic,
         test=job.test,
+        intervals=job.intervals or {},
+        best_round=job.best_round,
+        tested_round=job.tested_round,
+        evaluation=job.evaluation,
     )

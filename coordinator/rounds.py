@@ -1,27 +1,24 @@
-"""Federated averaging (McMahan et al. 2017) as a Flower ServerApp, with no key.
+"""Federated averaging (McMahan et al. 2017), with no key.
 
 Each step is chosen from what the store holds, so starting a job and resuming it are the same.
 """
 
 import time
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal
 
-from flwr.app import Context
-from flwr.serverapp import Grid, ServerApp
-
 from coordinator.aggregates import Aggregates
-from coordinator.flower.courier import UNINTELLIGIBLE, Courier
+from coordinator.cross_site import CrossSite
+from coordinator.evaluation import ask_for_totals
+from coordinator.flower.courier import UNINTELLIGIBLE
 from coordinator.parts import Parts
-from coordinator.quorum import largest_group
-from coordinator.store.history import History
+from coordinator.quorum import in_agreement, largest_group
+from coordinator.store.history import History, pooled_metrics
 from coordinator.store.schema import RoundRow
 from coordinator.team import JobFailedError, Team
 from fedmore.messages import (
     Contribute,
     Evaluate,
-    Evaluated,
     Initialise,
     Instruction,
     Ready,
@@ -29,22 +26,14 @@ from fedmore.messages import (
     Train,
     Uploaded,
 )
+from fedmore.metrics import scores
 from fedmore.sealed import identity
 from fedmore.settings import Aggregate
+from fedmore.status import Contributor, State
 from fedmore.totals import Totals
 
 MAX_REPEATS = 3
 """How often a round is repeated when the sites reject its aggregate."""
-
-
-def build_server_app(parts: Parts, courier: Courier, job: str) -> ServerApp:
-    app = ServerApp()
-
-    @app.main()
-    def main(grid: Grid, context: Context) -> None:
-        Rounds(parts, Team(parts, courier, grid, parts.activity), job).run()
-
-    return app
 
 
 class Rounds:
@@ -58,23 +47,28 @@ class Rounds:
 
     def run(self) -> None:
         """A step that misses its quorum changes nothing, and so is taken again."""
-        finished = False
-        while not finished:
-            last = self._history.last()
+        while True:
+            last, job = self._history.last(), self._parts.jobs.get(self._job)
             if last is None:
                 self._initialise()
             elif last.closed_at is None:
                 self._close(last)
-            elif last.number < self._settings.rounds:
+            elif job.tested_round:
+                return self._finish(last)
+            elif last.number < self._settings.rounds and not self._has_stalled(job.best_round):
                 self._train(last)
             else:
-                finished = self._test(last)
+                self._test(self._history.model() or last)
             self._aggregates.keep_only([row.number for row in self._history.kept()])
+
+    def _has_stalled(self, best: int | None) -> bool:
+        patience = self._settings.patience
+        return bool(patience and best and self._history.evaluations_after(best) >= patience)
 
     def _initialise(self) -> None:
         sites = self._team.muster()
         needs = {site: ready.needs_statistics for site, ready in sites.items()}
-        if needs[_in_agreement(needs)[0]]:
+        if needs[in_agreement(needs)[0]]:
             self._aggregate(None, sites, self._invite(sites, Summarise))
         else:
             first = min(sites)
@@ -108,7 +102,7 @@ class Rounds:
 
         def well_formed(answered: Collection[str]) -> list[str]:
             sizes = {site: size for site in answered if (size := spool.word_count(tickets[site]))}
-            return _in_agreement(sizes)
+            return in_agreement(sizes)
 
         def usable(answered: Collection[str]) -> list[str]:
             whole = {site: sites[site] for site in well_formed(answered)}
@@ -141,6 +135,10 @@ class Rounds:
             row,
             key_fingerprint=self._team.key_fingerprint,
             synthetic=any(sites[site].synthetic for site in contributors),
+            contributors={
+                site: Contributor(samples=sites[site].samples, version=sites[site].version)
+                for site in contributors
+            },
         )
         self._team.begin_round()
         self._parts.note(
@@ -149,42 +147,37 @@ class Rounds:
         return True
 
     def _close(self, last: RoundRow) -> None:
-        every, totals = self._settings.evaluate_every, None
-        if every and (last.number % every == 0 or last.number == self._settings.rounds):
-            totals = self._evaluate(last, "validation")
-            if totals is None:
+        totals = None
+        if self._settings.evaluates_after(last.number):
+            if (totals := self._evaluate(last, "validation", self._team.muster())) is None:
                 return
+            if self._settings.chosen_by and not self._parts.jobs.get(self._job).best_round:
+                _require_metric(self._settings.chosen_by, totals)
         self._history.close(last.number, totals)
         self._parts.metrics.round_seconds.observe(time.time() - last.started_at)
 
-    def _test(self, last: RoundRow) -> bool:
-        if (totals := self._evaluate(last, "test")) is None:
-            return False
-        self._history.finish(last.number, totals)
-        return True
+    def _test(self, row: RoundRow) -> None:
+        sites = self._team.muster(to_train=False)
+        if (totals := self._evaluate(row, "test", sites)) is not None:
+            self._history.record_test(row.number, totals, any(sites[s].synthetic for s in totals))
+
+    def _finish(self, last: RoundRow) -> None:
+        if self._settings.cross_site:
+            CrossSite(self._parts, self._team, self._job).run(last)
+        self._parts.jobs.set_state(self._job, State.FINISHED)
 
     def _evaluate(
-        self, row: RoundRow, split: Literal["validation", "test"]
+        self, row: RoundRow, split: Literal["validation", "test"], sites: Collection[str]
     ) -> dict[str, Totals] | None:
-        sites = self._team.muster()
+        team, doing = self._team, f"evaluating round {row.number} on {split} data"
         instructions = {
-            site: self._team.instruct(Evaluate, aggregate=row.aggregate, split=split)
-            for site in sites
+            s: team.instruct(Evaluate, aggregate=row.aggregate, split=split) for s in sites
         }
-
-        def enough(answered: Collection[str]) -> bool:
-            return len(answered) >= self._settings.quorum
-
-        doing = f"evaluating round {row.number} on {split} data"
-        answers = self._team.ask(doing, instructions, Evaluated, enough)
-        if not enough(answers):
+        answers = ask_for_totals(team, doing, instructions, team.quorum)
+        if len(answers) < team.quorum:
             self._fall_back_if_rejected(row, sites)
             return None
-        totals = {site: answer.totals for site, answer in answers.items() if answer.totals}
-        alike = _in_agreement({site: part.form for site, part in totals.items()})
-        for site in totals.keys() - set(alike):
-            self._team.decline(site, UNINTELLIGIBLE)
-        return {site: totals[site] for site in alike}
+        return {site: totals for site, totals in answers.items() if totals}
 
     def _fall_back_if_rejected(self, row: RoundRow, asked: Collection[str]) -> None:
         if not self._team.rejects_aggregate(asked):
@@ -199,9 +192,8 @@ class Rounds:
         self._team.forget_refusals()
 
 
-def _in_agreement(values: Mapping[str, Hashable]) -> list[str]:
-    """The sites that say what most say. One site that is at odds cannot spoil a sum."""
-    groups = defaultdict(list)
-    for site in sorted(values):
-        groups[values[site]].append(site)
-    return max(groups.values(), key=len, default=[])
+def _require_metric(name: str, totals: Mapping[str, Totals]) -> None:
+    if not totals:
+        raise JobFailedError("No site has enough validation samples to pick a best round by.")
+    if name not in (known := scores(pooled_metrics(totals))):
+        raise JobFailedError(f"best_by: validation gives no {name}, only {', '.join(known)}.")

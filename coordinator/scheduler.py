@@ -4,12 +4,13 @@ import threading
 from contextlib import ExitStack, closing, suppress
 
 from coordinator.activity import Activity
+from coordinator.aggregates import discard_local_models
 from coordinator.flower.courier import Courier
 from coordinator.flower.gate import Gate
 from coordinator.flower.run import hosted_run
 from coordinator.flower.superlink import LINK_ERRORS, SuperLink
 from coordinator.parts import Parts
-from coordinator.rounds import build_server_app
+from coordinator.server_app import build_server_app
 from coordinator.store.jobs import JobEndedError
 from coordinator.team import JobFailedError
 from fedmore.files import is_disk_full
@@ -58,7 +59,9 @@ class Scheduler:
             self.problem = None
             while not self._stopping.wait(_IDLE_SECONDS):
                 link.require_running()
-                if job := self._parts.jobs.head():
+                job = self._parts.jobs.head()
+                discard_local_models(self._parts.home.folder, but_for=job.name if job else "")
+                if job:
                     with suppress(JobEndedError):
                         self._run_job(job.name, link, courier)
 

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from flwr.serverapp import Grid
@@ -41,6 +41,11 @@ class Team:
     def __init__(self, parts: Parts, courier: Courier, grid: Grid, activity: Activity) -> None:
         job = parts.jobs.get(activity.job)
         self.settings = JobSettings.model_validate(job.settings)
+        self.quorum = self.settings.quorum
+        self._job, self._subject = job, job.name
+        if job.evaluation:
+            self.quorum = len(set(job.evaluation["sites"])) or 1
+            self._subject = job.evaluation["job"]
         self.key_fingerprint = job.key_fingerprint or ""
         self._key_is_settled = bool(job.key_fingerprint)
         self._parts = parts
@@ -54,23 +59,30 @@ class Team:
         self._ruled_out: set[str] = set()
         """Sites that would only decline this round again."""
 
-    def muster(self) -> dict[str, Ready]:
+    def members(self) -> list[str]:
+        return list(filter(self._job.admits, self._parts.home.members.sites()))
+
+    def muster(self, to_train: bool = True) -> dict[str, Ready]:
         """Wait until enough sites are connected and ready, and give those."""
         while True:
             self._check_interrupted()
-            members = self._members()
+            members = self.members()
             present = self._present(members)
             self._fail_if_hopeless(members)
             self._fail_if_key_has_changed(present)
             unprepared = [
                 site for site in present if site not in self._ready and self._is_due(site)
             ]
-            if unprepared and len(present) >= self.settings.quorum:
+            if unprepared and len(present) >= self.quorum:
                 self._prepare(unprepared, present)
                 continue
             ready = {site: self._ready[site] for site in present if site in self._ready}
-            group = largest_group(ready, self.settings.quorum)
-            if len(ready) >= self.settings.quorum and self._ask_again(ready.keys() - set(group)):
+            if to_train:
+                ready = {site: answer for site, answer in ready.items() if answer.samples}
+                group = largest_group(ready, self.quorum)
+            else:
+                group = list(ready) if len(ready) >= self.quorum else []
+            if len(ready) >= self.quorum and self._ask_again(ready.keys() - set(group)):
                 continue
             # Sites that are reconnecting, as after a restart, should not miss the round.
             if group and all(map(self._parts.presence.is_gone, set(members) - set(present))):
@@ -81,7 +93,7 @@ class Team:
 
     def instruct(self, kind: type[Instruction], **fields: Any) -> Instruction:
         return kind(
-            job=self._activity.job,
+            job=self._subject,
             settings=self.settings.as_given(),
             key_fingerprint=self.key_fingerprint,
             ticket=secrets.token_hex(16),
@@ -112,7 +124,9 @@ class Team:
                 late = ", past the deadline" if overdue else ""
                 # Asking again those who declined is still waiting, until one of them agrees.
                 if not (only_asking_again and time.monotonic() < began + _FIRST_RETRY_SECONDS):
-                    self._activity.report(state, f"{doing}: waiting for {_list(awaited)}{late}")
+                    self._activity.report(
+                        state, f"{doing}: waiting for {_list(awaited)}{late}", awaited
+                    )
                 for site, reply in collect(_TICK_SECONDS).items():
                     outstanding.discard(site)
                     if isinstance(reply, expected):
@@ -152,26 +166,36 @@ class Team:
         """There is an aggregate now, which fixes the key and gives every site a fresh chance."""
         self._key_is_settled = True
         self._ruled_out.clear()
+        for site, declined in self._declined.items():
+            if declined.refusal.cause == Cause.STALE:
+                self._declined[site] = replace(declined, retry_at=0)
 
     def left_out(self, contributors: Collection[str], invited: Collection[str]) -> dict[str, str]:
-        seats = self._parts.presence.seats()
         reasons = {}
-        for site in set(self._members()) - set(contributors):
-            if refusal := self._activity.refusals.get(site):
-                reasons[site] = refusal.reason
-            elif site not in seats:
-                reasons[site] = "It was not connected."
-            elif site in self._ready and self._ready[site].min_sites > len(contributors):
-                reasons[site] = f"It requires {self._ready[site].min_sites} sites (min_sites)."
+        for site in set(self.members()) - set(contributors) - self._only_evaluating():
+            ready = self._ready.get(site)
+            if (
+                ready
+                and ready.min_sites > len(contributors)
+                and site in self._parts.presence.seats()
+            ):
+                reasons[site] = f"It requires {ready.min_sites} sites (min_sites)."
             else:
-                reasons[site] = (
-                    "It missed the deadline." if site in invited else "It came too late."
-                )
+                reasons[site] = self.why_absent(site, was_asked=site in invited)
         return reasons
 
-    def _members(self) -> list[str]:
-        enrolled = self._parts.home.members.sites()
-        return [site for site in enrolled if site in (self.settings.sites or enrolled)]
+    def why_absent(self, site: str, was_asked: bool) -> str:
+        if refusal := self._activity.refusals.get(site):
+            return refusal.reason
+        if site not in self._parts.presence.seats():
+            return "It was not connected."
+        return "It missed the deadline." if was_asked else "It came too late."
+
+    def _only_evaluating(self) -> set[str]:
+        if self._job.evaluation:
+            return set()
+        idle = {site for site, ready in self._ready.items() if not ready.samples}
+        return idle | set(self.settings.evaluation_sites)
 
     def _present(self, members: list[str]) -> list[str]:
         """Those connected. What was known of an agent is forgotten when it restarts."""
@@ -200,7 +224,7 @@ class Team:
 
     def _has_newcomer(self, asked: Collection[str]) -> bool:
         """Whether a site could now stand in for one that is overdue."""
-        present = self._present(self._members())
+        present = self._present(self.members())
         return any(s not in asked and s not in self._ready and self._is_due(s) for s in present)
 
     def _is_due(self, site: str) -> bool:
@@ -214,7 +238,7 @@ class Team:
             "preparing data",
             {site: self.instruct(Prepare) for site in sites},
             Ready,
-            enough=lambda answered: already + len(answered) >= self.settings.quorum,
+            enough=lambda answered: already + len(answered) >= self.quorum,
         )
         self._ready |= answers
         for site in set(sites) - set(answers):
@@ -224,19 +248,24 @@ class Team:
                 )
 
     def _fail_if_hopeless(self, members: list[str]) -> None:
-        if self._ruled_out and len(set(members) - self._ruled_out) < self.settings.quorum:
+        if (
+            self._ruled_out
+            and len(set(members) - self._ruled_out - self._only_evaluating()) < self.quorum
+        ):
             site = min(self._ruled_out)
             raise JobFailedError(f"{site}: {self._declined[site].refusal.reason}")
 
     def _fail_if_key_has_changed(self, present: list[str]) -> None:
         seats = self._parts.presence.seats()
         keys = [seats[site].key_fingerprint for site in present if site in seats]
-        changed = len(keys) >= self.settings.quorum and self.key_fingerprint not in keys
+        changed = len(keys) >= self.quorum and self.key_fingerprint not in keys
         if changed and self._key_is_settled:
             raise JobFailedError("Its sites have changed their shared key. Submit the job again.")
 
     def _shortfall(self, members: list[str], ready: Mapping[str, Ready]) -> str:
-        needed, demands = self.settings.quorum, []
+        idle = sorted(self._only_evaluating().intersection(members))
+        members = [site for site in members if site not in idle]
+        needed, demands = self.quorum, []
         if len(ready) >= needed:
             minimums = {s: r.min_sites for s, r in ready.items() if r.min_sites > len(ready)}
             needed = min(minimums.values(), default=needed)
@@ -246,6 +275,7 @@ class Team:
         absent = [site for site in members if site not in seats]
         clauses = [f"needs {needed} sites and has {len(members) - len(absent) - len(declining)}"]
         clauses += demands
+        clauses += [f"only evaluating: {_list(idle)}"] if idle else []
         clauses += [f"not connected: {_list(absent)}"] if absent else []
         clauses += [f"declining: {_list(declining)}"] if declining else []
         clauses += (

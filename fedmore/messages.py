@@ -7,11 +7,11 @@ from pydantic import AfterValidator, Field, TypeAdapter
 
 from fedmore.errors import FedmoreError
 from fedmore.limits import MAX_SITES
-from fedmore.settings import Aggregate
+from fedmore.settings import Aggregate, Identity
 from fedmore.totals import Totals
 from fedmore.validation import Name, Strict
 
-PROTOCOL = 1
+PROTOCOL = 2
 """Releases with the same number work together."""
 
 Count = Annotated[int, Field(ge=1, le=2**40)]
@@ -73,14 +73,36 @@ class Evaluate(Instruction):
 
     aggregate: Aggregate
     split: Literal["validation", "test"]
+    scheduled: bool = True
+    """Whether the job itself has come to this, and no operator has asked for it later."""
+
+
+class TrainAlone(Instruction):
+    """Train and test a model on this site's data alone. With the site's consent, upload it."""
+
+    message_type = "train.alone"
+
+    next_round: int
+    """What the coordinator's notices say for as long as this is wanted."""
+
+
+class EvaluateLocal(Instruction):
+    """Test the model that another site has trained alone."""
+
+    message_type = "evaluate.local"
+
+    author: Name
+    identity: Identity
 
 
 class Ready(Strict):
     kind: Literal["ready"] = "ready"
-    samples: Count
+    samples: int = Field(ge=0, le=2**40)
+    """To train on. It is 0 at a site that only evaluates."""
     min_sites: int = Field(ge=2, le=MAX_SITES)
     synthetic: bool
     needs_statistics: bool = False
+    version: str = Field(default="", pattern=r"^[\w.+-]{0,32}$")
 
 
 class Uploaded(Strict):

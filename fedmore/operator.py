@@ -14,7 +14,7 @@ from fedmore.rpc.connection import CALL_SECONDS, Connection, enrol
 from fedmore.rpc.federation_pb2_grpc import JobsStub
 from fedmore.rpc.versions import require_compatible
 from fedmore.settings import JobSettings
-from fedmore.status import JobReport, Overview, RoundReport
+from fedmore.status import EvaluationRequest, JobRecord, JobReport, Overview, RoundReport
 from fedmore.validation import Strict, validate
 
 SETTINGS_FILE = "operator.toml"
@@ -50,6 +50,16 @@ class Operator(Connection):
         document = pb.Document(json=settings.model_dump_json())
         with self.calling() as channel:
             return JobsStub(channel).Submit(document, timeout=CALL_SECONDS).job
+
+    def evaluate(self, request: EvaluationRequest) -> str:
+        document = pb.Document(json=request.model_dump_json())
+        with self.calling() as channel:
+            return JobsStub(channel).Evaluate(document, timeout=CALL_SECONDS).job
+
+    def record(self, job: str) -> JobRecord:
+        with self.calling() as channel:
+            chunks = JobsStub(channel).Record(pb.JobName(job=job), timeout=10 * CALL_SECONDS)
+            return JobRecord.model_validate_json(b"".join(chunk.data for chunk in chunks))
 
     def cancel(self, job: str) -> None:
         with self.calling() as channel:

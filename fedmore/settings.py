@@ -5,7 +5,7 @@ import hashlib
 import json
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from fedmore.limits import MAX_SITES
 from fedmore.validation import Name, Strict
@@ -22,12 +22,14 @@ def _split_at_commas(value: Any) -> Any:
 
 
 CommaSeparated = BeforeValidator(_split_at_commas)
+Identity = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Sites = Annotated[tuple[Name, ...], CommaSeparated, Field(max_length=MAX_SITES)]
 Rounds = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class Aggregate(Strict):
     round: int = Field(ge=0)
-    identity: str = Field(pattern="^[0-9a-f]{64}$")
+    identity: Identity
 
 
 class JobSettings(Strict):
@@ -45,8 +47,23 @@ class JobSettings(Strict):
     """Lanes in a MORE ciphertext. Time and bytes grow with it; secrecy does not."""
     evaluate_every: int = Field(default=1, ge=0)
     """Rounds between evaluations on validation data; 0 for none."""
-    sites: Annotated[tuple[Name, ...], CommaSeparated] = Field(default=(), max_length=MAX_SITES)
+    best_by: Annotated[str, AfterValidator(str.lower)] = Field(default="", pattern=r"^\w{0,64}$")
+    """A validation metric, such as auc or loss. The best round by it is the job's model, and not
+    the last."""
+    patience: int = Field(default=0, ge=0)
+    """Stop after so many evaluations without a new best, by `best_by` or else loss; 0 not to."""
+    keep_every: int = Field(default=0, ge=0)
+    """Also keep the aggregate of every so many rounds, for `job evaluate`; 0 for none."""
+    cross_site: bool = False
+    """Whether each site then trains a model alone, to be compared with the federation's."""
+    folds: int = Field(default=1, ge=1, le=20)
+    """Cross-validate by patient, with a job for each of this many folds; 1 for none."""
+    fold: int = Field(default=0, ge=0)
+    """Filled in for you: the fold that this job tests on, from 1."""
+    sites: Sites = ()
     """The sites that may take part, separated by commas; empty for all."""
+    evaluation_sites: Sites = ()
+    """Sites that do not train. The model is tested on all their data."""
     quorum: int = Field(default=3, ge=2, le=MAX_SITES)
     """The fewest sites that can finish a round."""
     deadline_seconds: float = Field(default=6 * 3600, ge=1, le=30 * 86400)
@@ -57,10 +74,31 @@ class JobSettings(Strict):
     """Filled in for you: the round and identity of that model."""
 
     @model_validator(mode="after")
-    def _quorum_is_possible(self) -> Self:
-        if 0 < len(set(self.sites)) < self.quorum:
-            raise ValueError(f"sites: fewer are named than the quorum of {self.quorum}")
+    def _is_possible(self) -> Self:
+        if self.sites and len(set(self.sites) - set(self.evaluation_sites)) < self.quorum:
+            raise ValueError(f"sites: fewer are named to train than the quorum of {self.quorum}")
+        if self.chosen_by and not self.evaluate_every:
+            raise ValueError("evaluate_every: best_by and patience need evaluations")
+        if self.fold > self.folds or (self.fold and self.folds == 1):
+            raise ValueError("fold: it counts from 1 to folds, which must be 2 or more")
         return self
+
+    @property
+    def chosen_by(self) -> str:
+        """The metric that picks the job's model, or nothing if that is the last."""
+        return self.best_by or ("loss" if self.patience else "")
+
+    def evaluates_after(self, number: int) -> bool:
+        every = self.evaluate_every
+        return bool(every) and (number % every == 0 or number == self.rounds)
+
+    def admits(self, site: str) -> bool:
+        return not self.sites or site in self.sites or site in self.evaluation_sites
+
+    def each_fold(self) -> list[Self]:
+        if self.fold or self.folds == 1:
+            return [self]
+        return [self.model_copy(update={"fold": number + 1}) for number in range(self.folds)]
 
     def as_given(self) -> dict[str, Any]:
         """Without defaults, so that a release with more settings leaves older jobs as they are."""

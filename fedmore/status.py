@@ -2,12 +2,19 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from fedmore.messages import Refusal
-from fedmore.settings import Aggregate
-from fedmore.totals import Metrics
+from fedmore.settings import Aggregate, Sites
+from fedmore.totals import Intervals, Metrics, Totals
 from fedmore.validation import Strict
+
+FEDERATED, POOLED = "federated", "pooled"
+"""Names of models, besides each site's own."""
+
+
+def local_model(site: str) -> str:
+    return f"{site} alone"
 
 
 class State(StrEnum):
@@ -21,6 +28,22 @@ class State(StrEnum):
     @property
     def has_ended(self) -> bool:
         return self in {State.FINISHED, State.FAILED, State.CANCELLED}
+
+
+class EvaluationRequest(Strict):
+    job: str
+    round: int | None = None
+    """Left out, that of the job's model."""
+    split: Literal["validation", "test"] = "test"
+    sites: Sites = ()
+    """These are waited for. Left out, it is whichever of the job's sites are there."""
+
+
+class Evaluation(Strict):
+    job: str
+    aggregate: Aggregate
+    split: Literal["validation", "test"]
+    sites: Sites
 
 
 class JobStatus(Strict):
@@ -37,6 +60,12 @@ class JobStatus(Strict):
     synthetic: bool
     """Whether any site trained on synthetic data."""
     test: Metrics | None
+    intervals: Intervals
+    """Of the test's metrics."""
+    best_round: int | None
+    tested_round: int | None
+    evaluation: Evaluation | None
+    """What this evaluates, if it is not a training."""
 
 
 class RoundReport(Strict):
@@ -55,13 +84,40 @@ class JobReport(Strict):
     rounds: list[RoundReport]
 
 
+class Contributor(Strict):
+    samples: int
+    version: str
+
+
+class Result(Strict):
+    """How one model did at one site."""
+
+    model: str
+    site: str
+    totals: Totals | None
+    reason: str = ""
+    """Why there are no totals."""
+
+
+class JobRecord(JobReport):
+    """All that the coordinator knows of a job."""
+
+    version: str
+    contributors: dict[str, Contributor]
+    kept_rounds: list[int]
+    results: list[Result]
+    """On test data, or what an evaluation asked for."""
+    validation: dict[str, Totals]
+    """By site, for the last round that was evaluated."""
+
+
 class JobBrief(Strict):
     """What a site of the job may ask. Receipts vouch for the settings, and nothing for the rest."""
 
     settings: dict[str, Any]
     state: State
     synthetic: bool
-    latest: Aggregate | None
+    model: Aggregate | None
 
 
 class Overview(Strict):

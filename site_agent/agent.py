@@ -1,6 +1,7 @@
 """The long-lived agent: pull an instruction, run the ClientApp, push the reply."""
 
 import time
+from collections.abc import Callable
 
 import torch
 from flwr.clientapp import ClientApp
@@ -21,9 +22,10 @@ from site_agent.worker import Worker
 _PAUSE_SECONDS = 0.25
 
 
-def run_agent(home: SiteHome) -> None:
+def run_agent(home: SiteHome, make_worker: Callable[..., Worker] = Worker) -> None:
     """Serve until the coordinator refuses this site for good. Killing it at any time is safe."""
     settings = home.read_settings()
+    settings.require_tasks()
     device = choose_device(settings.device)
     allocator.keep_freed_memory()
     if settings.threads:
@@ -35,7 +37,7 @@ def run_agent(home: SiteHome) -> None:
         connection = home.connect()
         attendance = Attendance(connection, home.shared_key().fingerprint, log)
         metrics = SiteMetrics(home.folder, connection, attendance.connected.is_set)
-        worker = Worker(home, connection, device, attendance.watch, log, metrics)
+        worker = make_worker(home, connection, device, attendance.watch, log, metrics)
         app = build_client_app(worker, home.audit, log, metrics)
 
         def health() -> str | None:

@@ -67,7 +67,7 @@ def check_site(home: SiteHome) -> Iterator[Finding]:
 
 
 def _check_settings(home: SiteHome) -> str:
-    home.read_settings()
+    home.read_settings().require_tasks()
     return str(home.settings_file)
 
 
@@ -147,14 +147,16 @@ class _Checks:
         source = self._settings.data[name]
         path = self._home.data_path(source)
         task = load_task_for({**source.check_with, "task": name}, [path])
-        catalogue = task.scan(path).part(*source.part)
+        catalogue = source.share_of(task.scan(path))
         found = inspect(task, catalogue)
         found.require_readable()
         if not self._home.vault.path(f"samples.{name}").exists():
             self._unprepared_bytes += found.prepared_bytes
-        if (samples := catalogue.count("train")) < self._settings.min_samples:
+        samples = len(catalogue.records) if source.evaluate_only else catalogue.count("train")
+        split = "test" if source.evaluate_only else "training"
+        if samples < self._settings.min_samples:
             raise FedmoreError(
-                f"{name} has {samples} training samples, fewer than min_samples.",
+                f"{name} has {samples} {split} samples, fewer than min_samples.",
                 "Add data, or lower min_samples.",
             )
         kind = " synthetic" if found.synthetic else ""

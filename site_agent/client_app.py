@@ -13,12 +13,14 @@ from fedmore.logs import Log
 from fedmore.messages import (
     Cause,
     Evaluate,
+    EvaluateLocal,
     Initialise,
     Instruction,
     Prepare,
     Reply,
     Summarise,
     Train,
+    TrainAlone,
 )
 from site_agent.metrics import SiteMetrics
 from site_agent.refusal import refusal_for
@@ -63,4 +65,6 @@ def build_client_app(worker: Worker, audit: AuditLog, log: Log, metrics: SiteMet
     serve(Summarise, worker.summarise)
     serve(Train, worker.train)
     serve(Evaluate, worker.evaluate)
+    serve(TrainAlone, worker.train_alone)
+    serve(EvaluateLocal, worker.evaluate_local)
     return app

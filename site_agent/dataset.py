@@ -9,7 +9,7 @@ import json
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Protocol, Self
 
 import safetensors.torch
 
@@ -20,6 +20,12 @@ from tasks.base import Task, Tensors
 from tasks.catalogue import SPLITS, Catalogue, Split
 
 _POSITION_BYTES = 8
+
+
+class Samples(Protocol):
+    def count(self, split: Split) -> int: ...
+
+    def samples(self, split: Split, order: Iterable[int]) -> Iterator[Tensors]: ...
 
 
 class _Index(Strict):

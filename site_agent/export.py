@@ -1,6 +1,5 @@
 """Taking a job's model out of the vault, decrypted."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from fedmore.errors import FedmoreError
@@ -8,24 +7,24 @@ from fedmore.files import require_new_file, write_atomically
 from site_agent import transfer
 from site_agent.home import SiteHome
 from site_agent.job import Job
+from site_agent.keeping import Keeper
 from site_agent.model_file import ModelFile
-from site_agent.vault import DamagedVaultError
 from tasks.registry import load_task
 
 
 def export_model(home: SiteHome, name: str | None, target: Path) -> ModelFile:
-    """Write the newest model of a job, by default of the latest job that has one."""
+    """Write a job's model, by default that of the latest job that has one."""
     require_new_file(target)
     if name is None:
         if not (trained := home.vault.names("model")):
             raise FedmoreError("This site has no model yet.", "Wait for a job, or name one.")
         name = trained[-1]
-    model = _kept(home, name)
-    if not model or model.provenance.aggregate.round < model.provenance.settings["rounds"]:
+    model = Keeper(home, name).model()
+    if not model or model.provenance.aggregate != home.ledger.entry(name).result:
         try:
             model = _fetch(home, name)
         except FedmoreError:
-            if not model:
+            if not (model and model.provenance.aggregate.round):
                 raise
     aggregate = model.provenance.aggregate
     home.audit.record(
@@ -39,25 +38,21 @@ def export_model(home: SiteHome, name: str | None, target: Path) -> ModelFile:
     return model
 
 
-def _kept(home: SiteHome, name: str) -> ModelFile | None:
-    with suppress(DamagedVaultError):
-        if name in home.vault.names("model"):
-            model = Job(home, name, load_task(home.ledger.entry(name).settings)).kept_model()
-            return model if model and model.provenance.aggregate.round else None
-    return None
-
-
 def _fetch(home: SiteHome, name: str) -> ModelFile:
-    """For a site that was away at the end, or has been restored from an earlier backup."""
+    """For a job that has not finished, a site that was away at the end, or one that is restored."""
     with home.connect() as connection:
         brief = transfer.job_brief(connection, name)
-        if not (brief.latest and brief.latest.round):
+        if not (brief.model and brief.model.round):
             hint = "So it has no model." if brief.state.has_ended else "Try again later."
             raise FedmoreError(f"The job {name} has finished no round, and is {brief.state}.", hint)
         task = load_task(brief.settings)
         home.ledger.admit(name, task.settings)
         if brief.synthetic:
             home.ledger.note_synthetic(name)
-        job = Job(home, name, task)
-        model = job.open(connection, brief.latest)
-        return job.kept_model() or model
+        job = Job(home, connection, name, task)
+        if not task.settings.chosen_by:
+            job.follow(brief.model)
+            # After a coordinator has gone back, this site may hold a later round than it does.
+            if kept := job.keeper.model():
+                return kept
+        return job.keeper.as_file(brief.model, job.model_at(brief.model))

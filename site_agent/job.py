@@ -9,63 +9,91 @@ from fedmore.sealed import Sealed, identity
 from fedmore.settings import Aggregate
 from site_agent import transfer
 from site_agent.home import SiteHome
-from site_agent.model_file import ModelFile, Provenance
+from site_agent.keeping import Keeper
 from site_agent.seal.layout import STATISTICS, Layout
-from site_agent.seal.receipt import Contribution, Kind, RejectedError, Subject
+from site_agent.seal.receipt import Contribution, Kind, Receipt, RejectedError, Subject
 from site_agent.seal.sealer import Sealer
-from site_agent.training import build_model, initial_weights
-from site_agent.vault import DamagedVaultError
+from site_agent.strategies import choose_strategy
+from site_agent.training import build_model, initial_weights, with_statistics
 from tasks.base import Task, Tensors
 from tasks.registry import load_task
 
 
 class Job:
-    def __init__(self, home: SiteHome, name: str, task: Task[Any]) -> None:
+    def __init__(self, home: SiteHome, connection: Connection, name: str, task: Task[Any]) -> None:
+        model = build_model(task)
         self.name = name
         self.task = task
         self.key = home.shared_key()
+        self.strategy = choose_strategy(task, model)
+        self.keeper = Keeper(home, name)
         self._home = home
-        self._ledger = home.ledger
-        self._layout = Layout.of(build_model(task), task.weight_bound)
+        self._connection = connection
+        self._layout = Layout.of(model, task.weight_bound)
+        self._opened: tuple[Aggregate, Tensors] | None = None
 
     @property
     def needs_statistics(self) -> bool:
         """An earlier job's model comes with the statistics that it was trained on."""
         return bool(self.task.statistics_size) and not self.task.settings.start_from
 
-    def seal(self, weights: Tensors, round_number: int, contribution: Contribution) -> Sealed:
+    def seal(self, shared: Tensors, round_number: int, contribution: Contribution) -> Sealed:
         subject = self._subject(round_number)
-        return self._sealer(subject).seal(weights, subject=subject, contribution=contribution)
+        return self._sealer(subject).seal(shared, subject=subject, contribution=contribution)
 
-    def kept_model(self) -> ModelFile | None:
-        """The furthest model that this site has opened."""
-        content = self._home.vault.get(f"model.{self.name}")
-        return ModelFile.from_bytes(content, f"The model of {self.name}") if content else None
+    def open(self, aggregate: Aggregate) -> Tensors:
+        """What all sites share after a round: fetched and verified, unless it just has been."""
+        if not self._opened or self._opened[0] != aggregate:
+            self._opened = None
+            subject = self._subject(aggregate.round)
+            shared = self._sealer(subject).open(
+                self._fetch(aggregate.identity, subject), subject=subject
+            )
+            if subject.kind == Kind.STATISTICS:
+                means, weights = shared.pop(STATISTICS), self.strategy.weights(shared, {})
+                shared |= with_statistics(self.task, weights, means)
+            elif subject.kind == Kind.UPDATE:
+                shared = self.strategy.conclude(shared, aggregate.round)
+            self._opened = aggregate, shared
+        return self._opened[1]
 
-    def open(self, connection: Connection, aggregate: Aggregate) -> ModelFile:
-        """Fetch and verify an aggregate, unless it is the one in the vault."""
-        try:
-            if (kept := self.kept_model()) and kept.provenance.aggregate == aggregate:
-                return kept
-        except DamagedVaultError:
-            pass  # Fetched again below.
-        model = self._fetch(connection, aggregate)
-        if self._ledger.note_opened(self.name, aggregate):
-            self._home.vault.put(f"model.{self.name}", model.to_bytes())
-        return model
+    def model_at(self, aggregate: Aggregate) -> Tensors:
+        """The weights that this site uses after that round."""
+        return self.strategy.weights(self.open(aggregate), self.keeper.own(aggregate.round))
 
-    def first_weights(self, connection: Connection) -> Tensors:
+    def follow(self, aggregate: Aggregate) -> None:
+        """Note that the job has come this far, and keep its model for export."""
+        weights = self.model_at(aggregate)
+        if self._home.ledger.note_opened(self.name, aggregate):
+            self.keeper.keep(aggregate, weights)
+
+    def seal_local(self, weights: Tensors, site: str) -> Sealed:
+        subject = self._subject(0, Kind.LOCAL)
+        return self._sealer(subject).seal(
+            weights, subject=subject, contribution=Contribution.alone(site)
+        )
+
+    def open_local(self, author: str, name: str) -> Tensors:
+        subject = self._subject(0, Kind.LOCAL)
+        unverified = self._fetch(name, subject)
+        if [Receipt.authenticate(self.key, r).contribution.site for r in unverified.receipts] != [
+            author
+        ]:
+            raise RejectedError(f"it is not the model of {author} alone")
+        return self._sealer(subject).open(unverified, subject=subject)
+
+    def first_weights(self) -> Tensors:
         """Fresh, or those of the earlier job that the settings name."""
         settings = self.task.settings
         if not (settings.start_from and settings.start_aggregate):
             return initial_weights(self.task)
         try:
-            task = load_task(transfer.job_brief(connection, settings.start_from).settings)
+            task = load_task(transfer.job_brief(self._connection, settings.start_from).settings)
             settings.require_same_model(task.settings)
-            earlier = Job(self._home, settings.start_from, task)
+            earlier = Job(self._home, self._connection, settings.start_from, task)
             if earlier._layout != self._layout:
                 raise FedmoreError("Its model has other layers.", "Repeat its settings.")
-            weights = earlier._verify(connection, settings.start_aggregate)
+            weights = earlier.strategy.weights(earlier.open(settings.start_aggregate), {})
         except (UnreachableError, RefusedError):
             raise
         except FedmoreError as error:
@@ -74,40 +102,24 @@ class Job:
         self._home.audit.record("started_from", job=self.name, earlier=settings.start_from)
         return weights
 
-    def _fetch(self, connection: Connection, aggregate: Aggregate) -> ModelFile:
-        provenance = Provenance(
-            job=self.name,
-            settings=self.task.settings.as_given(),
-            aggregate=aggregate,
-            synthetic=self._ledger.entry(self.name).synthetic,
+    def _fetch(self, name: str, subject: Subject) -> Sealed:
+        unverified = transfer.download(
+            self._connection, self.name, name, self._sealer(subject).word_count
         )
-        return ModelFile(provenance, self._verify(connection, aggregate))
-
-    def _verify(self, connection: Connection, aggregate: Aggregate) -> Tensors:
-        subject = self._subject(aggregate.round)
-        sealer = self._sealer(subject)
-        unverified = transfer.download(connection, self.name, aggregate, sealer.word_count)
-        if identity(unverified.receipts) != aggregate.identity:
+        if identity(unverified.receipts) != name:
             raise RejectedError("it is not the one that was named")
-        weights = sealer.open(unverified, subject=subject)
-        return self._adopt_statistics(weights) if subject.kind == Kind.STATISTICS else weights
-
-    def _adopt_statistics(self, opened: Tensors) -> Tensors:
-        model, means = build_model(self.task), opened.pop(STATISTICS)
-        model.load_state_dict(opened)
-        self.task.adopt_statistics(model, means)
-        return model.state_dict()
+        return unverified
 
     def _sealer(self, subject: Subject) -> Sealer:
-        layout = self._layout
+        layout = self._layout if subject.kind == Kind.LOCAL else self.strategy.extend(self._layout)
         if subject.kind == Kind.STATISTICS:
             layout = layout.with_statistics(self.task.statistics_size)
         return Sealer(self.key, layout, self.task.settings.more_order)
 
-    def _subject(self, round_number: int) -> Subject:
+    def _subject(self, round_number: int, kind: Kind | None = None) -> Subject:
         first_kind = Kind.STATISTICS if self.needs_statistics else Kind.INITIAL
         return Subject(
-            kind=Kind.UPDATE if round_number else first_kind,
+            kind=kind or (Kind.UPDATE if round_number else first_kind),
             job=self.name,
             settings_digest=self.task.settings.digest(),
             round=round_number,

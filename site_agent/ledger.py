@@ -14,6 +14,8 @@ class Entry(Strict):
     settings: dict[str, Any]
     settings_digest: str
     highest: Aggregate | None = None
+    result: Aggregate | None = None
+    """What the job ended with."""
     synthetic: bool = False
 
 
@@ -54,7 +56,16 @@ class Ledger:
             self._audit.record("step_back", job=job, highest=highest.round, round=aggregate.round)
         if highest and aggregate.round < highest.round:
             return False
-        self._save(job, entry.model_copy(update={"highest": aggregate}))
+        if aggregate != highest:
+            self._save(job, entry.model_copy(update={"highest": aggregate}))
+        return True
+
+    def note_result(self, job: str, aggregate: Aggregate, settings: JobSettings) -> bool:
+        """Says whether it can be: only a job that picks its best round ends with an earlier one."""
+        entry = self.entry(job)
+        if not (settings.chosen_by or aggregate.round == settings.rounds):
+            return False
+        self._save(job, entry.model_copy(update={"result": aggregate}))
         return True
 
     def approve(self, job: str) -> None:

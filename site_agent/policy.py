@@ -4,10 +4,11 @@ from typing import Any
 
 from fedmore.errors import FedmoreError
 from fedmore.messages import Cause, Contribute, DeclinedError, Instruction, Train
+from fedmore.settings import JobSettings
 from site_agent.ledger import Ledger
 from site_agent.settings import SiteSettings
 from tasks.base import Task
-from tasks.registry import load_task
+from tasks.registry import find, is_installed, load_task
 
 
 def admit(
@@ -15,8 +16,11 @@ def admit(
 ) -> Task[Any]:
     """The job's task, if the site may work on it. No data has been touched before this returns."""
     name = instruction.settings.get("task")
-    if not isinstance(name, str) or name not in settings.data:
+    if not isinstance(name, str) or not is_installed(name):
+        raise DeclinedError(Cause.POLICY, "The site has not installed this task's package.")
+    if name not in settings.data:
         raise DeclinedError(Cause.POLICY, "The site offers no data for this task.")
+    _check_package(name, instruction.settings.get("package", ""))
     try:
         task = load_task(instruction.settings)
         task.settings.require_complete()
@@ -40,6 +44,27 @@ def admit(
     except FedmoreError as error:
         raise DeclinedError(Cause.POLICY, str(error)) from None
     return task
+
+
+def _check_package(task: str, wanted: object) -> None:
+    try:
+        installed = find(task).package
+    except FedmoreError as error:
+        reason = "The site cannot load this task's package. Its log has the details."
+        raise DeclinedError(Cause.POLICY, reason) from error
+    if installed != wanted:
+        raise DeclinedError(
+            Cause.POLICY,
+            f"The job needs {wanted!s:.200}, and the site runs {installed}. "
+            "Install the same version everywhere, and restart the agent.",
+        )
+
+
+def check_alone(settings: JobSettings, samples: int) -> None:
+    if not (settings.cross_site and samples):
+        raise DeclinedError(
+            Cause.SETTINGS, "This site is to train no model of its own in this job."
+        )
 
 
 def check_samples(samples: int, settings: SiteSettings) -> None:

@@ -9,24 +9,31 @@ import torch
 
 from fedmore.more.cipher import DATA_COVER, WEIGHT_COVER, Cipher
 from fedmore.more.ciphertext import Ciphertext, Encrypted
-from fedmore.more.eigen import EigenEngine, LaneResult, require_finite
+from fedmore.more.eigen import EigenEngine, LaneResult, Program, require_finite
 from fedmore.more.key import SharedKey
 from fedmore.more.matrix import MatrixEngine
 from fedmore.more.randomness import RandomState
 from fedmore.totals import Totals, pool
-from site_agent.dataset import Dataset
+from site_agent.dataset import Samples
 from tasks.base import Task, Tensors, even_groups
 from tasks.catalogue import Split
 from tasks.layered import LayeredTask
 
 _TUNING_SAMPLES = 8
+_TUNING_SPLITS: tuple[Split, ...] = ("validation", "train", "test")
 
 
 class EncryptedModel:
     """A task's model in the engine. Weights, inputs and targets reach it only as ciphertext."""
 
     def __init__(
-        self, task: Task[Any], key: SharedKey, weights: Tensors, device: torch.device, seed: int = 0
+        self,
+        task: Task[Any],
+        key: SharedKey,
+        weights: Tensors,
+        device: torch.device,
+        seed: int = 0,
+        program: Program | None = None,
     ) -> None:
         self._cipher = Cipher(key, task.settings.more_order, device)
         encrypted = self._encrypt(weights, WEIGHT_COVER)
@@ -34,7 +41,7 @@ class EncryptedModel:
         if isinstance(task, LayeredTask) and task.settings.engine == "matrix":
             self.engine = MatrixEngine(task, self._cipher.probe, encrypted, seed)
         else:
-            self.engine = EigenEngine(task, self._cipher.probe, encrypted, seed)
+            self.engine = EigenEngine(program or task, self._cipher.probe, encrypted, seed)
 
     def train(self, batches: Iterable[Tensors], progress: float) -> Tensors:
         self.engine.begin_training(progress)
@@ -77,7 +84,7 @@ def round_seed(task: Task[Any], site: str, round_number: int) -> int:
     return int.from_bytes(digest[:7], "big")
 
 
-def training_batches(task: Task[Any], dataset: Dataset, seed: int) -> Iterator[Tensors]:
+def training_batches(task: Task[Any], dataset: Samples, seed: int) -> Iterator[Tensors]:
     random = np.random.default_rng(seed)
     for _ in range(task.settings.local_epochs):
         samples = dataset.samples("train", random.permutation(dataset.count("train")))
@@ -85,7 +92,7 @@ def training_batches(task: Task[Any], dataset: Dataset, seed: int) -> Iterator[T
             yield task.collate([task.augment(sample, random) for sample in group])
 
 
-def local_statistics(task: Task[Any], dataset: Dataset) -> torch.Tensor:
+def local_statistics(task: Task[Any], dataset: Samples) -> torch.Tensor:
     """The mean over this site's training samples. Weighted by their number, it gives everyone's."""
     count, total = dataset.count("train"), torch.zeros(task.statistics_size, dtype=torch.float64)
     for sample in dataset.samples("train", range(count)):
@@ -93,15 +100,25 @@ def local_statistics(task: Task[Any], dataset: Dataset) -> torch.Tensor:
     return total / count
 
 
-def evaluate(task: Task[Any], model: EncryptedModel, dataset: Dataset, split: Split) -> Totals:
+def with_statistics(task: Task[Any], weights: Tensors, means: torch.Tensor) -> Tensors:
+    model = build_model(task)
+    model.load_state_dict(weights)
+    task.adopt_statistics(model, means)
+    return model.state_dict()
+
+
+def evaluate(task: Task[Any], model: EncryptedModel, dataset: Samples, split: Split) -> Totals:
     count = dataset.count(split)
     groups = task.group_for_evaluation(dataset.samples(split, range(count)), count)
     return pool(task.evaluate(model.infer, group) for group in groups)
 
 
-def evaluate_baselines(task: Task[Any], dataset: Dataset, device: torch.device) -> Totals | None:
-    """Tuned on samples spread over the validation data, or the training data if there is none."""
-    split: Split = "validation" if dataset.count("validation") else "train"
+def evaluate_baselines(task: Task[Any], dataset: Samples, device: torch.device) -> Totals | None:
+    """Tuned on samples spread over the validation data, or the training data if there is none.
+
+    A site that only evaluates has neither, so its baselines have the advantage of its test data.
+    """
+    split = next(split for split in _TUNING_SPLITS if dataset.count(split))
     chosen = np.unique(
         np.linspace(0, dataset.count(split) - 1, _TUNING_SAMPLES).round().astype(int)
     )

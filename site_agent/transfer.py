@@ -10,7 +10,6 @@ from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.connection import CALL_SECONDS, Connection, RefusedError, UnreachableError
 from fedmore.rpc.federation_pb2_grpc import SitesStub
 from fedmore.sealed import DamagedError, Sealed, largest_size
-from fedmore.settings import Aggregate
 from fedmore.status import JobBrief
 
 Result = TypeVar("Result")
@@ -27,8 +26,8 @@ def upload(connection: Connection, ticket: str, sealed: Sealed) -> None:
     _retry(connection, lambda stub: stub.Upload(parts(), timeout=_patience(sealed.words.nbytes)))
 
 
-def download(connection: Connection, job: str, aggregate: Aggregate, word_count: int) -> Sealed:
-    name = pb.AggregateName(job=job, identity=aggregate.identity)
+def download(connection: Connection, job: str, identity: str, word_count: int) -> Sealed:
+    name = pb.AggregateName(job=job, identity=identity)
     limit = largest_size(word_count)
 
     def receive(stub: SitesStub) -> Sealed:

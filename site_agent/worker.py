@@ -1,13 +1,10 @@
 """What a site does for each instruction."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 
-from fedmore.errors import FedmoreError
-from fedmore.files import is_disk_full
+import fedmore
 from fedmore.logs import Log
 from fedmore.messages import (
     Cause,
@@ -15,12 +12,14 @@ from fedmore.messages import (
     DeclinedError,
     Evaluate,
     Evaluated,
+    EvaluateLocal,
     Initialise,
     Instruction,
     Prepare,
     Ready,
     Summarise,
     Train,
+    TrainAlone,
     Uploaded,
 )
 from fedmore.rpc.connection import Connection
@@ -28,24 +27,17 @@ from fedmore.sealed import Sealed, identity
 from fedmore.settings import Aggregate
 from fedmore.totals import pool
 from site_agent import policy, training, transfer
-from site_agent.dataset import Dataset
+from site_agent.alone import train_alone
+from site_agent.engagement import Engagement, Engager
 from site_agent.home import SiteHome
-from site_agent.job import Job
 from site_agent.metrics import SiteMetrics
 from site_agent.seal.layout import STATISTICS
 from site_agent.seal.receipt import Contribution
-from site_agent.settings import DataSource, SiteSettings
-from tasks.base import Task, Tensors
+from tasks.base import Tensors
+from tasks.catalogue import Split
 
 StillWanted = Callable[[str, int], Callable[[], bool]]
 """For a job and round that work is starting on, a test of whether they are still the next."""
-
-
-@dataclass(frozen=True)
-class _Engagement:
-    job: Job
-    source: DataSource
-    dataset: Dataset
 
 
 class Worker:
@@ -58,146 +50,156 @@ class Worker:
         log: Log,
         metrics: SiteMetrics,
     ) -> None:
+        self.site = connection.credential.name
+        self.watch = watch
         self._home = home
         self._connection = connection
         self._device = device
-        self._watch = watch
         self._log = log
         self._metrics = metrics
-        self._site = connection.credential.name
-        self._ledger = home.ledger
-        self._fingerprint = home.shared_key().fingerprint
-        self._engagement: _Engagement | None = None
+        self._engage = Engager(home, connection, log).engage
         self._trained: tuple[tuple[str, Aggregate, str], Tensors] | None = None
 
     def prepare(self, instruction: Prepare) -> Ready:
-        self._engagement = None
-        job, dataset, settings = self._engage(instruction)
+        engaged = self._engage(instruction, afresh=True)
         return Ready(
-            samples=dataset.count("train"),
-            min_sites=settings.min_sites,
-            synthetic=dataset.synthetic,
-            needs_statistics=job.needs_statistics,
+            samples=engaged.dataset.count("train"),
+            min_sites=engaged.settings.min_sites,
+            synthetic=engaged.dataset.synthetic,
+            needs_statistics=engaged.job.needs_statistics,
+            version=fedmore.__version__,
         )
 
     def initialise(self, instruction: Initialise) -> Uploaded:
-        job, _, _ = self._engage(instruction)
+        job = self._engage(instruction).job
         if job.needs_statistics:
             raise DeclinedError(Cause.SETTINGS, "This task starts from the sites' statistics.")
-        weights = job.first_weights(self._connection)
-        alone = Contribution(site=self._site, samples=1, total=1, min_sites=1, parent=None)
-        return self._upload(instruction, 0, job.seal(weights, 0, alone))
+        shared = job.strategy.begin(job.first_weights())
+        return self._upload(
+            instruction, job.seal(shared, 0, Contribution.alone(self.site)), round=0
+        )
 
     def summarise(self, instruction: Summarise) -> Uploaded:
-        job, dataset, settings = self._engage(instruction)
-        contribution = self._contribution(instruction, dataset, settings, parent=None)
-        statistics = {STATISTICS: training.local_statistics(job.task, dataset)}
-        weights = training.initial_weights(job.task)
-        return self._upload(instruction, 0, job.seal(weights | statistics, 0, contribution))
+        engaged = self._engage(instruction)
+        job, contribution = engaged.job, self._contribution(instruction, engaged, parent=None)
+        shared = job.strategy.begin(job.first_weights())
+        shared[STATISTICS] = training.local_statistics(job.task, engaged.dataset)
+        return self._upload(instruction, job.seal(shared, 0, contribution), round=0)
 
     def train(self, instruction: Train) -> Uploaded:
-        job, dataset, settings = self._engage(instruction)
-        policy.check_round(instruction, job.task.settings.rounds)
-        number = instruction.parent.round + 1
-        contribution = self._contribution(
-            instruction, dataset, settings, instruction.parent.identity
-        )
+        engaged, parent = self._engage(instruction), instruction.parent
+        policy.check_round(instruction, engaged.job.task.settings.rounds)
+        contribution = self._contribution(instruction, engaged, parent.identity)
         # Asked again, after a broken transfer or a restart of the coordinator, it only seals again.
-        start = (job.name, instruction.parent, dataset.source_digest)
+        start = (instruction.job, parent, engaged.dataset.source_digest)
         if not self._trained or self._trained[0] != start:
             self._trained = None
-            parent = job.open(self._connection, instruction.parent).weights
-            self._trained = start, self._train_round(job, dataset, parent, number)
-        return self._upload(instruction, number, job.seal(self._trained[1], number, contribution))
+            self._trained = start, self._train_round(engaged, parent)
+        sealed = engaged.job.seal(self._trained[1], parent.round + 1, contribution)
+        return self._upload(instruction, sealed, round=parent.round + 1)
 
     def evaluate(self, instruction: Evaluate) -> Evaluated:
-        job, dataset, settings = self._engage(instruction)
-        weights = job.open(self._connection, instruction.aggregate).weights
-        if dataset.count(instruction.split) < settings.min_samples:
-            self._log.info("withheld_totals", split=instruction.split, reason="min_samples")
-            return Evaluated(totals=None)
-        model = training.EncryptedModel(job.task, job.key, weights, self._device)
-        totals = training.evaluate(job.task, model, dataset, instruction.split)
-        if instruction.split == "test" and (
-            baselines := training.evaluate_baselines(job.task, dataset, self._device)
-        ):
-            totals = pool([totals, baselines])
-        self._home.audit.record(
-            "sent_totals",
-            job=job.name,
-            round=instruction.aggregate.round,
-            split=instruction.split,
-            samples=dataset.count(instruction.split),
-        )
-        return Evaluated(totals=totals)
-
-    def _contribution(
-        self, instruction: Contribute, dataset: Dataset, settings: SiteSettings, parent: str | None
-    ) -> Contribution:
-        policy.check_contribution(instruction, dataset.count("train"), settings)
-        return Contribution(
-            site=self._site,
-            samples=instruction.samples,
-            total=instruction.total,
-            min_sites=settings.min_sites,
-            parent=parent,
+        engaged, aggregate = self._engage(instruction), instruction.aggregate
+        job, split = engaged.job, instruction.split
+        weights = job.model_at(aggregate)
+        if instruction.scheduled and split == "validation":
+            job.follow(aggregate)
+        elif instruction.scheduled:
+            if not job.task.settings.chosen_by:
+                job.follow(aggregate)
+            if self._home.ledger.note_result(job.name, aggregate, job.task.settings):
+                job.keeper.keep(aggregate, weights)
+        return self._score(
+            engaged, weights, split, baselines=split == "test", round=aggregate.round
         )
 
-    def _train_round(self, job: Job, dataset: Dataset, parent: Tensors, number: int) -> Tensors:
-        seed = training.round_seed(job.task, self._site, number)
-        still_wanted = self._watch(job.name, number)
+    def train_alone(self, instruction: TrainAlone) -> Evaluated:
+        engaged = self._engage(instruction)
+        job, dataset = engaged.job, engaged.dataset
+        policy.check_alone(job.task.settings, dataset.count("train"))
+        guard = self._guard(job.name, instruction.next_round)
+        weights = train_alone(
+            job.task, job.key, job.first_weights(), dataset, self.site, self._device, guard
+        )
+        # Consent is read again, since it may have been withdrawn in all that time.
+        if self._engage(instruction).settings.share_local_model:
+            self._upload(instruction, job.seal_local(weights, self.site), local=True)
+        return self._score(engaged, weights, "test", model_of=self.site)
 
-        def batches() -> Iterator[Tensors]:
-            for batch in training.training_batches(job.task, dataset, seed):
+    def evaluate_local(self, instruction: EvaluateLocal) -> Evaluated:
+        engaged = self._engage(instruction)
+        weights = engaged.job.open_local(instruction.author, instruction.identity)
+        return self._score(engaged, weights, "test", model_of=instruction.author)
+
+    def _train_round(self, engaged: Engagement, parent: Aggregate) -> Tensors:
+        job, strategy, number = engaged.job, engaged.job.strategy, parent.round + 1
+        job.follow(parent)
+        shared, seed = job.open(parent), training.round_seed(job.task, self.site, number)
+        start = strategy.start(shared, job.keeper.own(parent.round))
+        batches = self._guard(job.name, number)(
+            training.training_batches(job.task, engaged.dataset, seed)
+        )
+        with self._metrics.training_seconds.time():
+            model = training.EncryptedModel(
+                job.task, job.key, start, self._device, seed, strategy.program()
+            )
+            trained = model.train(batches, progress=parent.round / job.task.settings.rounds)
+        update, own = strategy.contribute(shared, trained)
+        job.keeper.hold_back(number, own, strategy.own_rounds_kept)
+        self._log.info("trained", job=job.name, round=number)
+        return update
+
+    def _guard(self, job: str, number: int) -> Callable[[Iterable[Tensors]], Iterator[Tensors]]:
+        still_wanted = self.watch(job, number)
+
+        def guard(batches: Iterable[Tensors]) -> Iterator[Tensors]:
+            for batch in batches:
                 if not still_wanted():
                     raise DeclinedError(Cause.STALE, "The job has moved on from this round.")
                 yield batch
 
-        with self._metrics.training_seconds.time():
-            model = training.EncryptedModel(job.task, job.key, parent, self._device, seed)
-            weights = model.train(batches(), progress=(number - 1) / job.task.settings.rounds)
-        self._log.info("trained", job=job.name, round=number)
-        return weights
+        return guard
 
-    def _upload(self, instruction: Instruction, number: int, sealed: Sealed) -> Uploaded:
-        size = sealed.header.file_size
+    def _score(
+        self,
+        engaged: Engagement,
+        weights: Tensors,
+        split: Split,
+        baselines: bool = False,
+        **what: object,
+    ) -> Evaluated:
+        job, dataset = engaged.job, engaged.dataset
+        if dataset.count(split) < engaged.settings.min_samples:
+            self._log.info("withheld_totals", split=split, reason="min_samples")
+            return Evaluated(totals=None)
+        model = training.EncryptedModel(job.task, job.key, weights, self._device)
+        totals = training.evaluate(job.task, model, dataset, split)
+        if baselines and (
+            classical := training.evaluate_baselines(job.task, dataset, self._device)
+        ):
+            totals = pool([totals, classical])
         self._home.audit.record(
-            "sent_model",
-            job=instruction.job,
-            round=number,
-            bytes=size,
-            receipt=identity(sealed.receipts),
+            "sent_totals", job=job.name, **what, split=split, samples=dataset.count(split)
+        )
+        return Evaluated(totals=totals)
+
+    def _contribution(
+        self, instruction: Contribute, engaged: Engagement, parent: str | None
+    ) -> Contribution:
+        policy.check_contribution(instruction, engaged.dataset.count("train"), engaged.settings)
+        return Contribution(
+            site=self.site,
+            samples=instruction.samples,
+            total=instruction.total,
+            min_sites=engaged.settings.min_sites,
+            parent=parent,
+        )
+
+    def _upload(self, instruction: Instruction, sealed: Sealed, **what: object) -> Uploaded:
+        size, receipt = sealed.header.file_size, identity(sealed.receipts)
+        self._home.audit.record(
+            "sent_model", job=instruction.job, **what, bytes=size, receipt=receipt
         )
         transfer.upload(self._connection, instruction.ticket, sealed)
         self._metrics.uploaded_bytes.inc(size)
         return Uploaded()
-
-    def _engage(self, instruction: Instruction) -> tuple[Job, Dataset, SiteSettings]:
-        """Check local policy, read afresh so that an edit needs no restart, and get the data."""
-        try:
-            settings = self._home.read_settings()
-        except FedmoreError as error:
-            raise DeclinedError(Cause.POLICY, "The site's settings file has a mistake.") from error
-        task = policy.admit(instruction, settings, self._ledger, self._fingerprint)
-        source = settings.data[task.settings.task]
-        current = self._engagement
-        if not current or (current.job.name, current.source) != (instruction.job, source):
-            dataset = self._prepare_data(task, source)
-            if dataset.synthetic:
-                self._ledger.note_synthetic(instruction.job)
-            job = Job(self._home, instruction.job, task)
-            current = self._engagement = _Engagement(job, source, dataset)
-        policy.check_samples(current.dataset.count("train"), settings)
-        return current.job, current.dataset, settings
-
-    def _prepare_data(self, task: Task[Any], source: DataSource) -> Dataset:
-        try:
-            catalogue = task.scan(self._home.data_path(source)).part(*source.part)
-            dataset = Dataset.prepare(self._home.vault, task, catalogue)
-        except (FedmoreError, OSError) as error:
-            if is_disk_full(error):
-                raise
-            reason = "The site cannot read its data. Its log has the details."
-            raise DeclinedError(Cause.DATA, reason) from error
-        self._log.info("prepared", used=len(catalogue.records), skipped=len(catalogue.skipped))
-        return dataset

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import torch
 from numpy.random import Generator
@@ -17,6 +17,9 @@ from fedmore.errors import FedmoreError
 from fedmore.totals import Totals
 from tasks.catalogue import Catalogue, Record, Skipped
 from tasks.settings import TaskSettings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Tensors = dict[str, Tensor]
 Infer = Callable[[Tensors], Tensors]
@@ -41,6 +44,8 @@ class Task(ABC, Generic[Settings]):
     """No parameter may grow past this size. The seal's precision is this times 2^-30."""
     synthetic_samples: ClassVar[int] = 300
     """How many to make up when no data is given."""
+    sufficient_label: ClassVar[str | None] = None
+    """A label that every sample may have, and still leave something to learn."""
     brief_columns: ClassVar[tuple[str, ...]] = ()
     """Those of a prediction that are printed as text, if there are too many for a table."""
 
@@ -81,9 +86,9 @@ class Task(ABC, Generic[Settings]):
         """What `evaluate` gets at a time. The samples come in the catalogue's order."""
         return even_groups(samples, count, self.settings.batch_size)
 
-    @abstractmethod
     def synthesise(self, folder: Path, samples: int, seed: int) -> None:
         """Write synthetic data that `scan` can read."""
+        raise FedmoreError(f"The task {self.settings.task} has no synthetic data.", "Give it data.")
 
     # Once, for a model that needs figures from the whole federation. They go by a sealed sum.
 
@@ -113,7 +118,10 @@ class Task(ABC, Generic[Settings]):
         return [torch.optim.Adam(model.parameters(), self.learning_rate(progress), fused=True)]
 
     def learning_rate(self, progress: float) -> float:
-        return self.settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+        settings = self.settings
+        falling = {"cosine": (1 + math.cos(math.pi * progress)) / 2, "linear": 1 - progress}
+        rising = min(round(progress * settings.rounds + 1) / (settings.warmup_rounds + 1), 1)
+        return settings.learning_rate * falling.get(settings.schedule, 1) * rising
 
     @abstractmethod
     def loss(self, model: nn.Module, batch: Tensors) -> Tensor: ...
@@ -144,12 +152,19 @@ class Task(ABC, Generic[Settings]):
         """Score methods that need no model on the test samples, after tuning them on others."""
         return None
 
-    @abstractmethod
+    def draw_cases(self, infer: Infer, samples: Iterable[Tensors]) -> "Figure | None":
+        """A plot of single samples. It is made at a site or in a simulation, and never sent."""
+        return None
+
     def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
         """One row of results for each input in `paths`, which may be files or folders.
 
         An input that can be read but not answered has a row with its `problem`.
         """
+        raise FedmoreError(
+            f"The task {self.settings.task} does not predict.",
+            "Load the model in your own code, with safetensors.",
+        )
 
     def predict_into(
         self, infer: Infer, paths: Sequence[Path], output: Output

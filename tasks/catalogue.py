@@ -58,6 +58,8 @@ class Catalogue:
     records: tuple[Record, ...]
     skipped: tuple[Skipped, ...]
     synthetic: bool
+    reserved: frozenset[str] = frozenset()
+    """The patients whom the data itself puts in the test split."""
 
     @classmethod
     def build(cls, root: Path, records: Sequence[Record], skipped: Sequence[Skipped]) -> Self:
@@ -68,20 +70,14 @@ class Catalogue:
             tuple(replace(record, split=splits[record.patient]) for record in ordered),
             tuple(skipped),
             synthetic=((root if root.is_dir() else root.parent) / SYNTHETIC_MARKER).exists(),
+            reserved=frozenset(record.patient for record in records if record.split == "test"),
         )
-
-    def part(self, index: int, parts: int) -> Self:
-        """Deal the patients of each split into `parts` even shares, and keep one, from 1."""
-        patients = {(record.split or "", record.patient) for record in self.records}
-        dealt = sorted(patients, key=lambda entry: (entry[0], _position(entry[1])))
-        kept = {patient for _, patient in dealt[index - 1 :: parts]}
-        return replace(self, records=tuple(r for r in self.records if r.patient in kept))
 
     def count(self, split: Split) -> int:
         return sum(record.split == split for record in self.records)
 
 
-def _position(patient: str) -> float:
+def position_of(patient: str) -> float:
     """A place from 0 to 1 that depends on the patient alone, so new files move nobody."""
     return int.from_bytes(hashlib.sha256(patient.encode()).digest()[:6], "big") / 2**48
 
@@ -100,7 +96,7 @@ def _split_patients(records: Sequence[Record]) -> dict[str, Split]:
                 "Keep each patient in one split. If they are different people, "
                 "tell them apart in a 'patient' column.",
             )
-        position = _position(patient)
+        position = position_of(patient)
         split = next(iter(splits), None)
         if position < HELD_OUT_SHARE and (not split or (split == "train" and not has_validation)):
             split = "validation"

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from fedmore.errors import FedmoreError, suggest
 from fedmore.validation import validate
@@ -18,11 +20,15 @@ from tasks.wbc.settings import WbcSettings
 if TYPE_CHECKING:
     from tasks.base import Task
 
+ENTRY_POINTS = "fedmore.tasks"
+
 
 @dataclass(frozen=True)
 class Entry:
     settings: type[TaskSettings]
     task_class: str
+    package: str = ""
+    """The name and version of what installed it, unless that is fedmore."""
 
 
 TASKS = {
@@ -35,31 +41,42 @@ TASKS = {
 }
 
 
-def check_task_name(name: str) -> str:
-    if name not in TASKS:
-        raise FedmoreError(f"There is no task called {name!r:.60}.", suggest(name, TASKS))
-    return name
+def is_installed(name: str) -> bool:
+    """Imports nothing."""
+    return name in TASKS or bool(entry_points(group=ENTRY_POINTS, name=name))
+
+
+def require_installed(name: str) -> None:
+    if not is_installed(name):
+        known = [*TASKS, *entry_points(group=ENTRY_POINTS).names]
+        hint = f"{suggest(name, known)} A task of your own must first be installed, as a package."
+        raise FedmoreError(f"There is no task called {name!r:.60}.", hint)
+
+
+def find(name: str) -> Entry:
+    return TASKS.get(name) or _from_package(name)
 
 
 def resolve_settings(values: Mapping[str, Any]) -> TaskSettings:
     """Check a job's settings against its task, and fill in the task's defaults."""
-    entry = TASKS[check_task_name(values["task"])]
-    settings = validate(entry.settings, values, "the job's settings")
+    entry = find(values["task"])
+    package = {"package": entry.package} if entry.package else {}
+    settings = validate(entry.settings, {**package, **values}, "the job's settings")
     installed = entry.settings.model_fields["task_version"].default
     if settings.task_version != installed:
         raise FedmoreError(
             f"Version {settings.task_version} of the task {settings.task} is wanted, "
             f"and version {installed} is installed.",
-            "Use the same release of fedmore everywhere.",
+            f"Use the same release of {entry.package.partition(' ')[0] or 'fedmore'} everywhere.",
         )
     return settings
 
 
 def continuing(earlier: Mapping[str, Any], values: Mapping[str, Any]) -> TaskSettings:
     """Settings for a job that starts from an earlier one, and so takes over its model's shape."""
+    if earlier["task"] != values["task"]:
+        raise FedmoreError(f"The job to start from is one of the task {earlier['task']}.")
     before = resolve_settings(earlier)
-    if before.task != values["task"]:
-        raise FedmoreError(f"The job to start from is one of the task {before.task}.")
     inherited = before.model_dump(mode="json", include=set(before.shape_the_model))
     settings = resolve_settings({**inherited, **values})
     settings.require_same_model(before)
@@ -68,5 +85,34 @@ def continuing(earlier: Mapping[str, Any], values: Mapping[str, Any]) -> TaskSet
 
 def load_task(values: Mapping[str, Any]) -> "Task[Any]":
     settings = resolve_settings(values)
-    task: Task[Any] = resolve_name(TASKS[settings.task].task_class)(settings)
+    task: Task[Any] = resolve_name(find(settings.task).task_class)(settings)
     return task
+
+
+@cache
+def _from_package(name: str) -> Entry:
+    """Cached, so that the version stays that of the code in memory after an upgrade on disk."""
+    require_installed(name)
+    point, *rivals = entry_points(group=ENTRY_POINTS, name=name)
+    package = f"{point.dist.name} {point.dist.version}" if point.dist else point.value
+    if rivals:
+        raise FedmoreError(f"Several packages have a task called {name}.", "Uninstall all but one.")
+    try:
+        task_class = point.load()
+    except Exception as error:
+        raise FedmoreError(
+            f"The task {name}, of {package}, cannot be loaded: {type(error).__name__}: {error}.",
+            "Install what it needs, or tell its author.",
+        ) from None
+    bases = (
+        base
+        for c in getattr(task_class, "__mro__", ())
+        for base in getattr(c, "__orig_bases__", ())
+    )
+    for kind in (kind for base in bases for kind in get_args(base)):
+        if isinstance(kind, type) and issubclass(kind, TaskSettings):
+            return Entry(kind, point.value, package)
+    raise FedmoreError(
+        f"{point.value}, of {package}, is not a task.",
+        "Derive it from Task[S], where S is TaskSettings or derives from it.",
+    )

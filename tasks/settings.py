@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from fedmore.errors import FedmoreError
 from fedmore.settings import JobSettings
@@ -10,6 +10,13 @@ from fedmore.settings import JobSettings
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 LearningRate = Annotated[float, Field(gt=0, le=1000)]
 LocalEpochs = Annotated[int, Field(ge=0, le=1000)]
+Strategy = Literal["fedavg", "fedprox", "fedbn", "fedavgm", "fedadam", "scaffold"]
+
+BINARY_SCORES = ("accuracy", "auc", "sensitivity", "specificity", "loss")
+
+
+def _lower_case(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
 
 
 class TaskSettings(JobSettings):
@@ -18,14 +25,37 @@ class TaskSettings(JobSettings):
     shape_the_model: ClassVar[tuple[str, ...]] = ()
     """The settings that give the weights their shape or meaning."""
 
+    scores: ClassVar[tuple[str, ...]] = ()
+    """What `best_by` may name. If it is empty, a wrong name shows at the first evaluation."""
+
     task_version: int = 1
     """Filled in for you. It rises when a task's samples or weights change their meaning."""
+    package: str = Field(default="", max_length=200)
+    """Filled in for you, for a task of your own: its package and version."""
     local_epochs: LocalEpochs = 1
     """Passes over a site's training data in each round; 0 makes an empty round."""
     batch_size: BatchSize = 16
     """Samples in each step."""
     learning_rate: LearningRate = 1e-3
-    """The first round's rate. It falls along a half cosine over the rounds."""
+    """The highest rate, which `schedule` lowers from round to round."""
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    """How the rate falls over the job: cosine, linear or constant."""
+    warmup_rounds: int = Field(default=0, ge=0)
+    """First rounds, over which the rate rises evenly to what the schedule gives."""
+    strategy: Annotated[Strategy, BeforeValidator(_lower_case)] = "fedavg"
+    """fedavg, fedprox, fedbn, fedavgm, fedadam or scaffold."""
+    proximal_mu: float = Field(default=0.01, ge=0, le=1000)
+    """For fedprox: how strongly a site is held near the round's start."""
+    server_learning_rate: float | None = Field(default=None, gt=0, le=100)
+    """Left out, 1 for fedavgm; and for fedadam ten times `learning_rate`, up to 0.1."""
+    server_momentum: float = Field(default=0.9, ge=0, lt=1)
+    """For fedavgm and fedadam."""
+
+    @model_validator(mode="after")
+    def _best_by_is_known(self) -> Self:
+        if self.scores and self.best_by not in {"", *self.scores}:
+            raise ValueError(f"best_by: this task has {', '.join(self.scores)}")
+        return self
 
     def require_complete(self) -> None:
         """Raise if a setting that `simulate` would infer from the data is missing."""
@@ -49,4 +79,6 @@ class LayeredSettings(TaskSettings):
     def _engine_suits_the_order(self) -> Self:
         if self.engine == "matrix" and self.more_order != 2:
             raise ValueError("engine: the matrix engine needs more_order=2")
+        if self.engine == "matrix" and self.strategy in {"fedprox", "scaffold"}:
+            raise ValueError(f"engine: {self.strategy} needs the eigen engine")
         return self

@@ -1,24 +1,25 @@
 """What operators call."""
 
 import json
+from collections.abc import Iterator
 
 import grpc
 from grpc import StatusCode
 
 from coordinator import reports
+from coordinator.admission import admit_evaluation, admit_job
 from coordinator.parts import Parts
 from coordinator.refusals import RefusalError
 from coordinator.services.access import Access
-from coordinator.store.history import History
 from coordinator.store.jobs import JobEndedError
 from fedmore.errors import FedmoreError
 from fedmore.identity import Role
-from fedmore.limits import MAX_SETTINGS_BYTES
+from fedmore.limits import CHUNK_BYTES, MAX_SETTINGS_BYTES
 from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.federation_pb2_grpc import JobsServicer
-from fedmore.settings import Aggregate, JobSettings
-from fedmore.status import State
-from fedmore.validation import validate
+from fedmore.settings import JobSettings
+from fedmore.status import EvaluationRequest, State
+from fedmore.validation import Model, validate
 
 
 class JobsService(JobsServicer):
@@ -28,17 +29,29 @@ class JobsService(JobsServicer):
 
     def Submit(self, request: pb.Document, context: grpc.ServicerContext) -> pb.JobName:
         with self._access.admit(context, Role.OPERATOR) as caller:
-            settings = _read_settings(request.json)
-            enrolled = self._parts.home.members.sites()
-            if strangers := sorted(set(settings.sites) - set(enrolled)):
-                raise FedmoreError(
-                    f"sites: there is no enrolled site called {strangers[0]}.",
-                    "See 'fedmore job list'.",
-                )
-            settings = settings.model_copy(update={"start_aggregate": self._start(settings)})
+            settings = admit_job(
+                self._parts, _read(JobSettings, request.json, "the job's settings")
+            )
             job = self._parts.jobs.submit(settings, caller.name)
             self._parts.note("submitted", job=job, by=caller.name, settings=settings.model_dump())
             return pb.JobName(job=job)
+
+    def Evaluate(self, request: pb.Document, context: grpc.ServicerContext) -> pb.JobName:
+        with self._access.admit(context, Role.OPERATOR) as caller:
+            evaluation = admit_evaluation(
+                self._parts, _read(EvaluationRequest, request.json, "the options")
+            )
+            job = self._parts.jobs.submit_evaluation(evaluation, caller.name)
+            self._parts.note(
+                "submitted", job=job, by=caller.name, evaluation=evaluation.model_dump()
+            )
+            return pb.JobName(job=job)
+
+    def Record(self, request: pb.JobName, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
+        with self._access.admit(context, Role.OPERATOR):
+            content = reports.job_record(self._parts, request.job).model_dump_json().encode()
+            for start in range(0, len(content), CHUNK_BYTES):
+                yield pb.Chunk(data=content[start : start + CHUNK_BYTES])
 
     def Report(self, request: pb.ReportRequest, context: grpc.ServicerContext) -> pb.Document:
         with self._access.admit(context, Role.OPERATOR):
@@ -62,29 +75,14 @@ class JobsService(JobsServicer):
             self._parts.note("cancelled", job=request.job, by=caller.name)
             return pb.Empty()
 
-    def _start(self, settings: JobSettings) -> Aggregate | None:
-        if not settings.start_from:
-            return None
-        earlier = self._parts.jobs.get(settings.start_from)
-        if (task := earlier.settings["task"]) != settings.task:
-            raise FedmoreError(f"start_from: {earlier.name} is a job of the task {task}.")
-        if not State(earlier.state).has_ended:
-            raise FedmoreError(
-                f"start_from: {earlier.name} has not ended.", "Wait for it, or cancel it."
-            )
-        row = History(self._parts.home.database, earlier.name).last()
-        if not (row and row.number):
-            raise FedmoreError(f"start_from: {earlier.name} finished no round, so it has no model.")
-        return row.aggregate
 
-
-def _read_settings(text: str) -> JobSettings:
+def _read(model: type[Model], text: str, what: str) -> Model:
     if len(text.encode()) > MAX_SETTINGS_BYTES:
         raise RefusalError(
             StatusCode.RESOURCE_EXHAUSTED,
-            f"A job's settings may take {MAX_SETTINGS_BYTES:,} bytes.",
+            f"{what.capitalize()} may take {MAX_SETTINGS_BYTES:,} bytes.",
         )
     try:
-        return validate(JobSettings, json.loads(text), "the job's settings")
+        return validate(model, json.loads(text), what)
     except ValueError:
-        raise FedmoreError("The job's settings are not JSON.") from None
+        raise FedmoreError(f"{what.capitalize()} are not JSON.") from None

@@ -4,19 +4,20 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import grpc
 from grpc import StatusCode
 
-from coordinator.aggregates import Aggregates
+from coordinator.aggregates import Aggregates, LocalModels
 from coordinator.parts import Parts
 from coordinator.presence import Seat
 from coordinator.refusals import RefusalError
 from coordinator.services.access import Access
 from coordinator.store.history import History
 from coordinator.store.members import Caller
-from coordinator.store.schema import RoundRow
+from coordinator.store.schema import JobRow
 from fedmore.identity import Role
 from fedmore.limits import CHUNK_BYTES
 from fedmore.rpc import federation_pb2 as pb
@@ -67,15 +68,10 @@ class SitesService(SitesServicer):
     def Download(
         self, request: pb.AggregateName, context: grpc.ServicerContext
     ) -> Iterator[pb.Chunk]:
-        """Only committed aggregates have names, so no site can ask for another's update."""
         with self._access.admit(context, Role.SITE) as caller:
-            rows = [r for r in self._kept(request.job, caller) if r.identity == request.identity]
-            if not rows:
-                raise RefusalError(StatusCode.NOT_FOUND, "The job keeps no such aggregate.")
+            self._require_access(request.job, caller)
             try:
-                file = (
-                    Aggregates(self._parts.home.folder, request.job).path(rows[0].number).open("rb")
-                )
+                file = self._file_named(request.job, request.identity).open("rb")
             except FileNotFoundError:
                 raise RefusalError(StatusCode.DATA_LOSS, "The aggregate's file is gone.") from None
             with file:
@@ -84,23 +80,36 @@ class SitesService(SitesServicer):
 
     def Brief(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Document:
         with self._access.admit(context, Role.SITE) as caller:
-            rows, job = self._kept(request.job, caller), self._parts.jobs.get(request.job)
-            latest = rows[-1].aggregate if rows else None
+            job = self._require_access(request.job, caller)
+            model = History(self._parts.home.database, job.name).model()
             brief = JobBrief(
                 settings=job.settings,
                 state=State(job.state),
                 synthetic=job.synthetic,
-                latest=latest,
+                model=model.aggregate if model else None,
             )
             return pb.Document(json=brief.model_dump_json())
 
-    def _kept(self, job: str, caller: Caller) -> list[RoundRow]:
-        running = self._parts.jobs.head()
-        grants = [self._parts.jobs.get(job)]
-        grants += [running] if running and running.settings.get("start_from") == job else []
-        if not any(caller.name in (row.settings["sites"] or [caller.name]) for row in grants):
-            raise RefusalError(StatusCode.PERMISSION_DENIED, "This site is not in that job.")
-        return History(self._parts.home.database, job).kept()
+    def _require_access(self, name: str, caller: Caller) -> JobRow:
+        """A job's own sites have it, and those of a job that starts from it or evaluates it."""
+        job = self._parts.jobs.get(name)
+        if not job.admits(caller.name):
+            running = self._parts.jobs.head()
+            if not (running and running.uses(name) and running.admits(caller.name)):
+                raise RefusalError(StatusCode.PERMISSION_DENIED, "This site is not in that job.")
+        return job
+
+    def _file_named(self, job: str, identity: str) -> Path:
+        """Updates have no names, so no site can ask for another's."""
+        home = self._parts.home
+        for row in History(home.database, job).kept():
+            if row.identity == identity:
+                return Aggregates(home.folder, job).path(row.number)
+        shared = LocalModels(home.folder, job)
+        for site, name in shared.identities().items():
+            if name == identity:
+                return shared.path(site)
+        raise RefusalError(StatusCode.NOT_FOUND, "The job keeps no such aggregate.")
 
     def _notice(self) -> pb.Notice:
         job, number = self._parts.jobs.next_round()

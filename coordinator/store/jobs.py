@@ -12,7 +12,7 @@ from coordinator.store.database import Database
 from coordinator.store.schema import JobRow, RoundRow
 from fedmore.limits import MAX_QUEUED_JOBS
 from fedmore.settings import JobSettings
-from fedmore.status import State
+from fedmore.status import Evaluation, State
 
 _OPEN = JobRow.state.in_([State.QUEUED, State.RUNNING])
 _LAST_ROUND = select(func.max(RoundRow.number)).where(RoundRow.job == JobRow.name).scalar_subquery()
@@ -31,24 +31,18 @@ class Jobs:
         self._database = database
 
     def submit(self, settings: JobSettings, operator: str) -> str:
-        name = f"{settings.task[:32]}-{secrets.token_hex(4)}"
-        with self._database.writing() as session:
-            if (session.scalar(select(func.count()).where(_OPEN)) or 0) >= MAX_QUEUED_JOBS:
-                raise RefusalError(
-                    StatusCode.RESOURCE_EXHAUSTED,
-                    f"The queue is full, with {MAX_QUEUED_JOBS} jobs.",
-                    "Cancel some, or wait for them.",
-                )
-            session.add(
-                JobRow(
-                    name=name,
-                    settings=settings.model_dump(mode="json"),
-                    submitted_by=operator,
-                    submitted_at=time.time(),
-                    state=State.QUEUED,
-                )
-            )
-        return name
+        return self._queue(
+            settings.task, JobRow(settings=settings.model_dump(mode="json")), operator
+        )
+
+    def submit_evaluation(self, evaluation: Evaluation, operator: str) -> str:
+        job = self.get(evaluation.job)
+        row = JobRow(
+            settings=job.settings,
+            key_fingerprint=job.key_fingerprint,
+            evaluation=evaluation.model_dump(mode="json"),
+        )
+        return self._queue("evaluation", row, operator)
 
     def get(self, name: str) -> JobRow:
         with self._database.reading() as session:
@@ -73,6 +67,19 @@ class Jobs:
         with self._database.writing() as session:
             job = require_open(session, name)
             job.state, job.detail = state, detail
+
+    def _queue(self, kind: str, job: JobRow, operator: str) -> str:
+        job.name, job.state = f"{kind[:32]}-{secrets.token_hex(4)}", State.QUEUED
+        job.submitted_by, job.submitted_at = operator, time.time()
+        with self._database.writing() as session:
+            if (session.scalar(select(func.count()).where(_OPEN)) or 0) >= MAX_QUEUED_JOBS:
+                raise RefusalError(
+                    StatusCode.RESOURCE_EXHAUSTED,
+                    f"The queue is full, with {MAX_QUEUED_JOBS} jobs.",
+                    "Cancel some, or wait for them.",
+                )
+            session.add(job)
+        return job.name
 
 
 def require_open(session: Session, name: str) -> JobRow:

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import JSON, ForeignKey, ForeignKeyConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from fedmore.settings import Aggregate
+from fedmore.settings import Aggregate, JobSettings
 
 
 class Base(DeclarativeBase):
@@ -45,6 +45,24 @@ class JobRow(Base):
     repeated_round: Mapped[int] = mapped_column(default=0)
     """The furthest round whose aggregate sites have rejected."""
     repeats: Mapped[int] = mapped_column(default=0)
+    evaluation: Mapped[dict[str, Any] | None]
+    """If this is no training, what it evaluates. Its settings are then that job's."""
+    contributors: Mapped[dict[str, Any] | None]
+    intervals: Mapped[dict[str, Any] | None]
+    best_round: Mapped[int | None]
+    """By validation data."""
+    tested_round: Mapped[int | None]
+
+    def admits(self, site: str) -> bool:
+        if self.evaluation and self.evaluation["sites"]:
+            return site in self.evaluation["sites"]
+        return JobSettings.model_validate(self.settings).admits(site)
+
+    def uses(self, job: str) -> bool:
+        """Whether its sites need that job's aggregates."""
+        return job == (
+            self.evaluation["job"] if self.evaluation else self.settings.get("start_from")
+        )
 
 
 class RoundRow(Base):
@@ -86,3 +104,15 @@ class TotalsRow(Base):
     split: Mapped[str] = mapped_column(primary_key=True)
     site: Mapped[str] = mapped_column(primary_key=True)
     totals: Mapped[dict[str, Any]]
+
+
+class ResultRow(Base):
+    """How a site's own model, or the subject of a later evaluation, did at one site."""
+
+    __tablename__ = "results"
+
+    job: Mapped[str] = mapped_column(ForeignKey("jobs.name"), primary_key=True)
+    model: Mapped[str] = mapped_column(primary_key=True)
+    site: Mapped[str] = mapped_column(primary_key=True)
+    totals: Mapped[dict[str, Any] | None]
+    reason: Mapped[str]

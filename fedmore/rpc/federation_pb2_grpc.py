@@ -408,6 +408,16 @@ class JobsStub:
                 request_serializer=fedmore_dot_rpc_dot_federation__pb2.Document.SerializeToString,
                 response_deserializer=fedmore_dot_rpc_dot_federation__pb2.JobName.FromString,
                 _registered_method=True)
+        self.Evaluate = channel.unary_unary(
+                '/fedmore.rpc.Jobs/Evaluate',
+                request_serializer=fedmore_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+                response_deserializer=fedmore_dot_rpc_dot_federation__pb2.JobName.FromString,
+                _registered_method=True)
+        self.Record = channel.unary_stream(
+                '/fedmore.rpc.Jobs/Record',
+                request_serializer=fedmore_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
+                response_deserializer=fedmore_dot_rpc_dot_federation__pb2.Chunk.FromString,
+                _registered_method=True)
         self.Report = channel.unary_unary(
                 '/fedmore.rpc.Jobs/Report',
                 request_serializer=fedmore_dot_rpc_dot_federation__pb2.ReportRequest.SerializeToString,
@@ -431,6 +441,20 @@ class JobsServicer:
 
     def Submit(self, request, context):
         """Takes fedmore.settings.JobSettings.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Evaluate(self, request, context):
+        """Takes fedmore.status.EvaluationRequest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Record(self, request, context):
+        """Gives the JSON of fedmore.status.JobRecord, which can be larger than a message.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -463,6 +487,16 @@ def add_JobsServicer_to_server(servicer, server):
                     servicer.Submit,
                     request_deserializer=fedmore_dot_rpc_dot_federation__pb2.Document.FromString,
                     response_serializer=fedmore_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
+            ),
+            'Evaluate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Evaluate,
+                    request_deserializer=fedmore_dot_rpc_dot_federation__pb2.Document.FromString,
+                    response_serializer=fedmore_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
+            ),
+            'Record': grpc.unary_stream_rpc_method_handler(
+                    servicer.Record,
+                    request_deserializer=fedmore_dot_rpc_dot_federation__pb2.JobName.FromString,
+                    response_serializer=fedmore_dot_rpc_dot_federation__pb2.Chunk.SerializeToString,
             ),
             'Report': grpc.unary_unary_rpc_method_handler(
                     servicer.Report,
@@ -508,6 +542,60 @@ class Jobs:
             '/fedmore.rpc.Jobs/Submit',
             fedmore_dot_rpc_dot_federation__pb2.Document.SerializeToString,
             fedmore_dot_rpc_dot_federation__pb2.JobName.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Evaluate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedmore.rpc.Jobs/Evaluate',
+            fedmore_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+            fedmore_dot_rpc_dot_federation__pb2.JobName.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Record(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fedmore.rpc.Jobs/Record',
+            fedmore_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
+            fedmore_dot_rpc_dot_federation__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,

@@ -152,6 +152,10 @@ class JobsStub:
     def __new__(cls, channel: _aio.Channel) -> JobsAsyncStub: ...
     Submit: _grpc.UnaryUnaryMultiCallable[_federation_pb2.Document, _federation_pb2.JobName]
     """Takes fedmore.settings.JobSettings."""
+    Evaluate: _grpc.UnaryUnaryMultiCallable[_federation_pb2.Document, _federation_pb2.JobName]
+    """Takes fedmore.status.EvaluationRequest."""
+    Record: _grpc.UnaryStreamMultiCallable[_federation_pb2.JobName, _federation_pb2.Chunk]
+    """Gives the JSON of fedmore.status.JobRecord, which can be larger than a message."""
     Report: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReportRequest, _federation_pb2.Document]
     """Gives fedmore.status.JobReport."""
     List: _grpc.UnaryUnaryMultiCallable[_federation_pb2.Empty, _federation_pb2.Document]
@@ -165,6 +169,10 @@ class JobsAsyncStub(JobsStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Submit: _aio.UnaryUnaryMultiCallable[_federation_pb2.Document, _federation_pb2.JobName]  # type: ignore[assignment]
     """Takes fedmore.settings.JobSettings."""
+    Evaluate: _aio.UnaryUnaryMultiCallable[_federation_pb2.Document, _federation_pb2.JobName]  # type: ignore[assignment]
+    """Takes fedmore.status.EvaluationRequest."""
+    Record: _aio.UnaryStreamMultiCallable[_federation_pb2.JobName, _federation_pb2.Chunk]  # type: ignore[assignment]
+    """Gives the JSON of fedmore.status.JobRecord, which can be larger than a message."""
     Report: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReportRequest, _federation_pb2.Document]  # type: ignore[assignment]
     """Gives fedmore.status.JobReport."""
     List: _aio.UnaryUnaryMultiCallable[_federation_pb2.Empty, _federation_pb2.Document]  # type: ignore[assignment]
@@ -181,6 +189,22 @@ class JobsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.JobName, _abc.Awaitable[_federation_pb2.JobName]]:
         """Takes fedmore.settings.JobSettings."""
+
+    @_abc_1.abstractmethod
+    def Evaluate(
+        self,
+        request: _federation_pb2.Document,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.JobName, _abc.Awaitable[_federation_pb2.JobName]]:
+        """Takes fedmore.status.EvaluationRequest."""
+
+    @_abc_1.abstractmethod
+    def Record(
+        self,
+        request: _federation_pb2.JobName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_federation_pb2.Chunk], _abc.AsyncIterator[_federation_pb2.Chunk]]:
+        """Gives the JSON of fedmore.status.JobRecord, which can be larger than a message."""
 
     @_abc_1.abstractmethod
     def Report(

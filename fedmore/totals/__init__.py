@@ -3,17 +3,19 @@
 Metrics are worked out from the pooled totals, never averaged from the sites' own metrics.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import reduce
 from operator import add
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from fedmore.totals.base import Metrics
 from fedmore.totals.binary import BinaryTotals, RiskTotals
 from fedmore.totals.classes import ClassTotals
 from fedmore.totals.detection import DetectionTotals
+from fedmore.totals.intervals import Intervals
+from fedmore.totals.means import MeanTotals
 from fedmore.totals.reconstruction import ReconstructionTotals
 from fedmore.totals.regression import RegressionTotals
 
@@ -21,6 +23,8 @@ __all__ = [
     "BinaryTotals",
     "ClassTotals",
     "DetectionTotals",
+    "Intervals",
+    "MeanTotals",
     "Metrics",
     "ReconstructionTotals",
     "RegressionTotals",
@@ -34,23 +38,12 @@ Totals = Annotated[
     | ClassTotals
     | RegressionTotals
     | ReconstructionTotals
-    | DetectionTotals,
+    | DetectionTotals
+    | MeanTotals,
     Field(discriminator="kind"),
 ]
+TOTALS: TypeAdapter[Totals] = TypeAdapter(Totals)
 
 
 def pool(parts: Iterable[Totals]) -> Totals:
     return reduce(add, parts)
-
-
-def metric_tables(metrics: Mapping[str, Any]) -> list[dict[str, dict[str, float]]]:
-    """Metrics that have a value for each of several keys. Those that share keys share a table."""
-    tables: list[dict[str, dict[str, float]]] = []
-    for name, column in metrics.items():
-        if isinstance(column, dict):
-            alike = (t for t in tables if any(column.keys() & other for other in t.values()))
-            if table := next(alike, None):
-                table[name] = column
-            else:
-                tables.append({name: column})
-    return tables

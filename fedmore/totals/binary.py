@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from fedmore.totals.base import Additive, Count, Metrics, Sum, defined_ratios
+from fedmore.totals.intervals import Intervals, defined, of_auc, wilson
 
 BINS = 240
 _EDGES = (np.arange(1, BINS) - BINS // 2) / 10
@@ -49,6 +50,23 @@ class _Histograms(Additive):
             "loss": (self.loss_sum, samples),
         }
         return {**defined_ratios(ratios), "samples": int(samples)}
+
+    def intervals(self) -> Intervals:
+        (cleared, alarms), (missed, found) = self.confusion()
+        return defined(
+            {
+                "accuracy": wilson(cleared + found, cleared + alarms + missed + found),
+                "auc": of_auc(np.array(self.negatives, float), np.array(self.positives, float)),
+                "sensitivity": wilson(found, missed + found),
+                "specificity": wilson(cleared, cleared + alarms),
+            }
+        )
+
+    def confusion(self) -> list[list[int]]:
+        """A row for each true class, and a column for each predicted one."""
+        return [
+            [sum(h[: BINS // 2]), sum(h[BINS // 2 :])] for h in (self.negatives, self.positives)
+        ]
 
 
 class BinaryTotals(_Histograms):

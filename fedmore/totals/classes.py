@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from pydantic import model_validator
 
 from fedmore.totals.base import Additive, Count, Metrics, Names, Sum, defined_ratios
+from fedmore.totals.intervals import Intervals, defined, wilson
 
 
 class ClassTotals(Additive):
@@ -48,3 +49,11 @@ class ClassTotals(Additive):
             "f1": by_class((true + predicted) / 2),
             "confusion": self.confusion,
         }
+
+    def intervals(self) -> Intervals:
+        confusion = np.array(self.confusion)
+        found = {"accuracy": wilson(confusion.trace(), confusion.sum())}
+        for index, name in enumerate(self.names):
+            found[f"precision/{name}"] = wilson(confusion[index, index], confusion[:, index].sum())
+            found[f"recall/{name}"] = wilson(confusion[index, index], confusion[index].sum())
+        return defined(found)

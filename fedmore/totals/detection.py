@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from fedmore.totals.base import Additive, Count, Metrics, Sum, defined_ratios
+from fedmore.totals.intervals import Intervals, defined, of_mean, wilson
 
 BINS = 200
 CURVES = ("strict", "dbtex", "single_view", "blob", "threshold")
@@ -85,6 +86,17 @@ class DetectionTotals(Additive):
         if mean_squares := defined_ratios(dict(zip(MATCHES, sums, strict=True))):
             tables["match_rms_mm"] = {name: max(v, 0) ** 0.5 for name, v in mean_squares.items()}
         return {**headline, "samples": self.volumes[0], "masses": self.masses[0], **tables}
+
+    def intervals(self) -> Intervals:
+        """For the error in counting masses. The thresholds are taken as given."""
+        rates, masses = self.metrics().get("sensitivity", {}), self.masses[0]
+        found = {f"sensitivity/{r}": wilson(share * masses, masses) for r, share in rates.items()}
+        if shares := list(rates.values()):
+            # A mass that is found at one rate is found at every higher one.
+            square = np.minimum.outer(shares, shares).mean()
+            if ends := of_mean(float(np.mean(shares)) * masses, square * masses, masses):
+                found["mean_sensitivity"] = max(ends[0], 0), min(ends[1], 1)
+        return defined(found)
 
 
 def _histogram(scores: Sequence[float]) -> list[int]:

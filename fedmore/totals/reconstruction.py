@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from fedmore.totals.base import Additive, Metrics, Sum
+from fedmore.totals.intervals import Intervals, defined, of_mean
 
 DATA_RANGE_HU = 2000
 """The peak in PSNR and the range in SSIM, whatever an image holds."""
@@ -46,3 +47,11 @@ class ReconstructionTotals(Additive):
         loss = {"loss": 10 ** (-max(headline["psnr"], 0) / 10)} if "psnr" in headline else {}
         counts = {"samples": int(self.sums[0][0]), "data_range_hu": DATA_RANGE_HU}
         return {**headline, **loss, **counts, **table}
+
+    def intervals(self) -> Intervals:
+        found = {}
+        for method, (images, *sums) in zip(METHODS, self.sums, strict=True):
+            prefix = "" if method == "model" else f"{method}_"
+            found[f"{prefix}psnr"] = of_mean(sums[0], sums[1], images)
+            found[f"{prefix}ssim"] = of_mean(sums[2], sums[3], images)
+        return defined(found)

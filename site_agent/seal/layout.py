@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,6 +20,9 @@ FULL_SCALE = 2**30
 WIDE_BOUND = 2.0**40
 _WIDE_STEPS = (2.0**10, 2.0**-11, 2.0**-32)
 """A wide value has a word for each. The lower two stay within 2^20, so 1,000 of them add safely."""
+
+_GRADIENT_BOUND = 2.0**15
+_GRADIENT_STEPS = (2.0**-15, 2.0**-36)
 
 STATISTICS = "statistics"
 _STATISTICS_BOUND = 2.0**82
@@ -67,6 +70,14 @@ class Layout:
 
     def with_statistics(self, size: int) -> Self:
         slot = Slot(STATISTICS, (size,), torch.float64, _STATISTICS_BOUND, _STATISTICS_STEPS)
+        return type(self)((*self.slots, slot))
+
+    def with_vectors(self, names: Iterable[str], size: int, bound: float) -> Self:
+        slots = (Slot(name, (size,), torch.float32, bound, (bound / FULL_SCALE,)) for name in names)
+        return type(self)((*self.slots, *slots))
+
+    def with_gradient(self, name: str, size: int) -> Self:
+        slot = Slot(name, (size,), torch.float32, _GRADIENT_BOUND, _GRADIENT_STEPS)
         return type(self)((*self.slots, slot))
 
     @property

@@ -27,6 +27,7 @@ class RejectedError(FedmoreError):
 
 class Kind(StrEnum):
     INITIAL = "initial"
+    LOCAL = "local"
     STATISTICS = "statistics"
     UPDATE = "update"
 
@@ -51,6 +52,10 @@ class Contribution(Strict):
     """The fewest sites that it may be summed with, itself included."""
     parent: str | None
     """The identity of the aggregate that it was trained from."""
+
+    @classmethod
+    def alone(cls, site: str) -> Self:
+        return cls(site=site, samples=1, total=1, min_sites=1, parent=None)
 
 
 class Receipt(Strict):
@@ -86,7 +91,12 @@ def check_together(receipts: Sequence[Receipt], subject: Subject, layout_digest:
     parts = [receipt.contribution for receipt in receipts]
     if len({part.site for part in parts}) != len(parts):
         raise RejectedError("a site is counted twice")
-    needed = max([1 if subject.kind == Kind.INITIAL else 2, *(part.min_sites for part in parts)])
+    needed = max(
+        [
+            1 if subject.kind in {Kind.INITIAL, Kind.LOCAL} else 2,
+            *(part.min_sites for part in parts),
+        ]
+    )
     if len(parts) < needed:
         raise RejectedError(f"it has too few sites, {len(parts)} where {needed} are required")
     if len({part.parent for part in parts}) != 1:

@@ -2,23 +2,17 @@
 
 import secrets
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated
 
 import uvicorn
-from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request, Response
-from fastapi.staticfiles import StaticFiles
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Response
 
 from fedmore.address import LOOPBACK, Address, require_free
+from fedmore.pages import page_app
 from site_agent.study.store import Scores, Study
-
-_HEADERS = {
-    "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-}
 
 
 def _reader(reader: Annotated[str, Query(max_length=60, pattern=r"\S")]) -> str:
@@ -30,11 +24,7 @@ Position = Annotated[int, Query(ge=0, lt=2**31)]
 
 
 def build_app(study: Study, token: str) -> FastAPI:
-    def require_token(authorization: Annotated[str, Header()] = "") -> None:
-        if not secrets.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
-            raise HTTPException(HTTPStatus.UNAUTHORIZED)
-
-    api = APIRouter(prefix="/api", dependencies=[Depends(require_token)])
+    api = APIRouter()
 
     @api.get("/progress")
     def progress(reader: Reader) -> list[Scores | None]:
@@ -51,26 +41,13 @@ def build_app(study: Study, token: str) -> FastAPI:
         if not study.record(reader, position, scores):
             raise HTTPException(HTTPStatus.NOT_FOUND)
 
-    app = FastAPI(openapi_url=None)
-    app.include_router(api)
-    app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
-
-    @app.middleware("http")
-    async def add_headers(
-        request: Request, answer: Callable[[Request], Awaitable[Response]]
-    ) -> Response:
-        response = await answer(request)
-        response.headers.update(_HEADERS)
-        return response
-
-    return app
+    return page_app(Path(__file__).with_name("page"), api, token)
 
 
 def serve(study: Study, port: int, announce: Callable[[str], None]) -> None:
     address, token = Address(LOOPBACK, port), secrets.token_urlsafe(24)
     require_free(address)
     with socket.create_server(address) as listener:
-        # After the #, the token is in no request's line, and so in no log.
         announce(f"http://{Address(*listener.getsockname())}/#{token}")
         config = uvicorn.Config(build_app(study, token), log_level="error")
         uvicorn.Server(config).run([listener])

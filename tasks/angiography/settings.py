@@ -1,10 +1,12 @@
 from pydantic import Field
 
 from fedmore.settings import Rounds
-from tasks.settings import BatchSize, LayeredSettings, LearningRate
+from tasks.settings import BINARY_SCORES, BatchSize, LayeredSettings, LearningRate
 
 
 class AngiographySettings(LayeredSettings):
+    scores = BINARY_SCORES
+
     rounds: Rounds = 32
     batch_size: BatchSize = 8
     learning_rate: LearningRate = 1.2e-3

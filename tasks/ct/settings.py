@@ -33,6 +33,7 @@ _MOST_DIRECT_WEIGHTS = 2**26
 
 
 class CtSettings(TaskSettings):
+    scores = ("psnr", "ssim", "loss")
     shape_the_model = ("iterations", "width", "start")
 
     rounds: Rounds = 20

@@ -18,17 +18,23 @@ FULL = {
     "learning_rate": 1e-4,
     "rounds": 100,
 }
-MAMMOGRAM: dict[str, Any] = {"encoder": "vgg16", "rounds": 20, "local_epochs": 1}
+MAMMOGRAM: dict[str, Any] = {
+    "encoder": "vgg16",
+    "rounds": 30,
+    "local_epochs": 1,
+    "evaluate_every": 5,
+}
 
 
 class DbtSettings(TaskSettings):
+    scores = ("mean_sensitivity", "dbtex_score", "loss")
     shape_the_model = ("width",)
 
-    rounds: Rounds = 30
+    rounds: Rounds = 60
     local_epochs: LocalEpochs = 2
     batch_size: BatchSize = 4
     learning_rate: LearningRate = 1e-3
-    evaluate_every: int = Field(default=10, ge=0)
+    evaluate_every: int = Field(default=20, ge=0)
     stage: Literal["mammogram", "dbt"] = "dbt"
     """mammogram learns outlines by Dice's loss, and dbt learns heat maps by Jaccard's."""
     preset: Literal["cpu", "full"] = "cpu"

@@ -13,7 +13,7 @@ from torch.nn import functional
 from fedmore.totals import Totals, pool
 from tasks.base import Infer, Output, Task, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
-from tasks.dbt.data.entries import Entry
+from tasks.dbt.data.entries import WITH_MASSES, Entry
 from tasks.dbt.data.listing import scan_views
 from tasks.dbt.data.loading import load_view
 from tasks.dbt.detection import read_views
@@ -29,12 +29,11 @@ from tasks.dbt.view import View
 from tasks.layered import with_channels_last
 from tasks.vgg import require_weights
 
-_CROSS_ENTROPY = 1.0
-
 
 class Dbt(Task[DbtSettings]):
     weight_bound = 32.0
     synthetic_samples = 360
+    sufficient_label = WITH_MASSES
     brief_columns = ("picture", "view", "score", "o_clock", "nipple_mm", "x", "y", "z")
 
     def require_resources(self) -> None:
@@ -76,7 +75,7 @@ class Dbt(Task[DbtSettings]):
         logits, target = model(batch["slices"]), batch["target"]
         overlap = dice_loss if self.settings.stage == "mammogram" else jaccard_loss
         cross_entropy = functional.binary_cross_entropy_with_logits(logits, target)
-        return overlap(logits.sigmoid(), target) + _CROSS_ENTROPY * cross_entropy
+        return overlap(logits.sigmoid(), target) + cross_entropy
 
     def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
         return {"response": model(inputs["slices"]).sigmoid()}

@@ -5,7 +5,7 @@ from pydantic import AfterValidator, Field, model_validator
 from fedmore.errors import FedmoreError
 from fedmore.settings import CommaSeparated, Rounds
 from tasks.intake.names import PATIENT_COLUMNS, SPLIT_COLUMNS, category_name, column_name
-from tasks.settings import BatchSize, LearningRate, LocalEpochs, TaskSettings
+from tasks.settings import BINARY_SCORES, BatchSize, LearningRate, LocalEpochs, TaskSettings
 
 NOT_PREDICTORS = {*PATIENT_COLUMNS, *SPLIT_COLUMNS}
 
@@ -18,6 +18,7 @@ Categories = Annotated[tuple[Category, ...], CommaSeparated, Field(min_length=1,
 
 
 class RiskSettings(TaskSettings):
+    scores = (*BINARY_SCORES, "brier", "calibration_error")
     shape_the_model = ("columns", "categories", "zero_is_missing", "hidden_units")
 
     rounds: Rounds = 30

@@ -3,6 +3,8 @@ from tasks.settings import BatchSize, LayeredSettings, LearningRate, LocalEpochs
 
 
 class WbcSettings(LayeredSettings):
+    scores = ("mean_mape", "loss")
+
     rounds: Rounds = 40
     local_epochs: LocalEpochs = 10
     batch_size: BatchSize = 32

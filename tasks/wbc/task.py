@@ -1,8 +1,8 @@
 """The WBC task: a network that stands in for personalisation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,9 @@ from tasks.wbc.measurements import Case, read_cases
 from tasks.wbc.population import write_patients
 from tasks.wbc.quantities import MEASUREMENTS, MEASURES, time_scale
 from tasks.wbc.settings import WbcSettings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _FURTHEST = 6.5
 """The Mahalanobis distance past which a combination counts as unseen. 3 is usual for nine."""
@@ -80,6 +83,12 @@ class Wbc(LayeredTask[WbcSettings]):
         output, target = infer({"input": batch["input"]})["output"], batch["target"]
         loss = self.criterion(output, target).item()
         return RegressionTotals.count(MEASURES, output.double().exp(), target.double().exp(), loss)
+
+    def draw_cases(self, infer: Infer, samples: Iterable[Tensors]) -> "Figure":
+        from tasks.wbc.scatter import draw_scatter
+
+        batch = self.collate(list(samples))
+        return draw_scatter(infer(batch)["output"].exp().numpy(), batch["target"].exp().numpy())
 
     def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
         cases, skipped = read_cases(paths)

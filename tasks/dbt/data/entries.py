@@ -8,6 +8,8 @@ from typing import Self
 from tasks.catalogue import Record, Split
 from tasks.dbt.data.names import ViewName
 
+WITH_MASSES = "with masses"
+
 
 @dataclass(frozen=True)
 class Marked:
@@ -39,7 +41,7 @@ class Entry:
             "view": str(self.name),
             "boxes": json.dumps([asdict(box) for box in sorted(self.boxes, key=repr)]),
             "masks": json.dumps({str(p): p.stat().st_mtime_ns for p in sorted(self.masks)}),
-            "label": "with masses" if self.boxes or self.masks else "without",
+            "label": WITH_MASSES if self.boxes or self.masks else "without masses",
         }
         return Record(self.path, self.patient, self.split, fields)
 

@@ -1,0 +1,63 @@
+"""What the coordinator requires of work before it is queued."""
+
+from collections.abc import Collection
+
+from coordinator.parts import Parts
+from coordinator.store.history import History
+from coordinator.store.schema import JobRow, RoundRow
+from fedmore.errors import FedmoreError
+from fedmore.settings import JobSettings
+from fedmore.status import Evaluation, EvaluationRequest, State
+
+
+def admit_job(parts: Parts, settings: JobSettings) -> JobSettings:
+    """With the aggregate that it starts from named, if there is one."""
+    _require_enrolled(parts, "sites", settings.sites)
+    _require_enrolled(parts, "evaluation_sites", settings.evaluation_sites)
+    if settings.folds > 1 and not settings.fold:
+        raise FedmoreError("fold: say which of the folds this job tests on.")
+    start = None
+    if settings.start_from:
+        earlier = parts.jobs.get(settings.start_from)
+        if (task := earlier.settings["task"]) != settings.task:
+            raise FedmoreError(f"start_from: {earlier.name} is a job of the task {task}.")
+        start = _model_of(parts, earlier).aggregate
+    return settings.model_copy(update={"start_aggregate": start})
+
+
+def admit_evaluation(parts: Parts, request: EvaluationRequest) -> Evaluation:
+    _require_enrolled(parts, "--sites", request.sites)
+    row = _model_of(parts, parts.jobs.get(request.job))
+    if request.round is not None:
+        kept = {r.number: r for r in History(parts.home.database, request.job).kept()}
+        if request.round not in kept:
+            raise FedmoreError(
+                f"{request.job} has not kept round {request.round}.",
+                f"It has {', '.join(map(str, kept))}. The setting keep_every keeps more.",
+            )
+        row = kept[request.round]
+    return Evaluation(
+        job=request.job, aggregate=row.aggregate, split=request.split, sites=request.sites
+    )
+
+
+def _model_of(parts: Parts, job: JobRow) -> RoundRow:
+    """Only once the job has ended, since until then its aggregates come and go."""
+    if job.evaluation:
+        raise FedmoreError(
+            f"{job.name} is an evaluation.", f"Name its job, {job.evaluation['job']}."
+        )
+    if not State(job.state).has_ended:
+        raise FedmoreError(f"{job.name} has not ended.", "Wait for it, or cancel it.")
+    row = History(parts.home.database, job.name).model()
+    if not (row and row.number):
+        raise FedmoreError(f"{job.name} finished no round, so it has no model.")
+    return row
+
+
+def _require_enrolled(parts: Parts, setting: str, sites: Collection[str]) -> None:
+    if strangers := sorted(set(sites) - set(parts.home.members.sites())):
+        raise FedmoreError(
+            f"{setting}: there is no enrolled site called {strangers[0]}.",
+            "See 'fedmore job list'.",
+        )

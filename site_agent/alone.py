@@ -1,0 +1,46 @@
+"""Training without the federation, as the yardstick for training with it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from fedmore.metrics import is_better
+from fedmore.more.key import SharedKey
+from site_agent import training
+from site_agent.dataset import Samples
+from tasks.base import Task, Tensors
+
+Batches = Iterable[Tensors]
+
+
+def train_alone(
+    task: Task[Any],
+    key: SharedKey,
+    weights: Tensors,
+    data: Samples,
+    name: str,
+    device: torch.device,
+    guard: Callable[[Batches], Batches] = iter,
+) -> Tensors:
+    """With the job's start, rounds, schedule and choice of the best round, but only this data."""
+    settings = task.settings
+    if task.statistics_size and not settings.start_from:
+        weights = training.with_statistics(task, weights, training.local_statistics(task, data))
+    best: tuple[float, Tensors] | None = None
+    since_best = 0
+    for number in range(1, settings.rounds + 1):
+        seed = training.round_seed(task, name, number)
+        model = training.EncryptedModel(task, key, weights, device, seed)
+        batches = guard(training.training_batches(task, data, seed))
+        weights = model.train(batches, progress=(number - 1) / settings.rounds)
+        if settings.chosen_by and settings.evaluates_after(number) and data.count("validation"):
+            metrics = training.evaluate(task, model, data, "validation").metrics()
+            if (score := metrics.get(settings.chosen_by)) is None:
+                continue
+            since_best += 1
+            if not best or is_better(settings.chosen_by, score, best[0]):
+                best, since_best = (score, weights), 0
+            if 0 < settings.patience <= since_best:
+                break
+    return best[1] if best else weights

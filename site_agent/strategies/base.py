@@ -1,0 +1,64 @@
+"""Federated averaging (McMahan et al. 2017), whose steps the other strategies change.
+
+What all sites share is the weights, and any vectors of a strategy's own. Those are sealed and
+averaged with the weights, so one aggregate is all that a restarted or late site needs.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from fedmore.more.eigen import Program
+from site_agent.seal.layout import Layout
+from tasks.base import Task, Tensors
+
+
+class FedAvg:
+    vectors: ClassVar[tuple[str, ...]] = ()
+    """Shared besides the weights. Each has a value for each parameter."""
+    own_rounds_kept: ClassVar[int | None] = 0
+    """For how many rounds a site keeps what it holds back; None for all."""
+
+    def __init__(self, task: Task[Any], model: nn.Module) -> None:
+        self.task = task
+        self._shapes = {name: value.shape for name, value in model.named_parameters()}
+        self._size = sum(shape.numel() for shape in self._shapes.values())
+
+    def extend(self, layout: Layout) -> Layout:
+        return layout.with_vectors(self.vectors, self._size, self.task.weight_bound)
+
+    def begin(self, weights: Tensors) -> Tensors:
+        """What is shared before the first round."""
+        return weights | {name: torch.zeros(self._size) for name in self.vectors}
+
+    def weights(self, shared: Tensors, own: Tensors) -> Tensors:
+        """This site's model. `own` is what it last held back, and is empty at first."""
+        return {name: value for name, value in shared.items() if name not in self.vectors}
+
+    def program(self) -> Program:
+        """What trains in each lane."""
+        return self.task
+
+    def start(self, shared: Tensors, own: Tensors) -> Tensors:
+        """What that program starts a round from."""
+        return self.weights(shared, own)
+
+    def contribute(self, shared: Tensors, trained: Tensors) -> tuple[Tensors, Tensors]:
+        """What this site seals, and what it holds back."""
+        return trained, {}
+
+    def conclude(self, mean: Tensors, round_number: int) -> Tensors:
+        """What is shared after a round, from the mean of what the sites sealed."""
+        return mean
+
+    def _flatten(self, weights: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat([weights[name].cpu().flatten() for name in self._shapes])
+
+    def _unflatten(self, vector: Tensor) -> Tensors:
+        parts = vector.split([shape.numel() for shape in self._shapes.values()])
+        return {
+            n: part.view(shape)
+            for (n, shape), part in zip(self._shapes.items(), parts, strict=True)
+        }
