@@ -1,5 +1,6 @@
 """The coordinator's folder, and what its administrator does there."""
 
+import secrets
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -9,15 +10,17 @@ from coordinator.authority import Authority
 from coordinator.settings import CoordinatorSettings
 from coordinator.store.database import Database
 from coordinator.store.members import Members
+from fedmore.address import Address
 from fedmore.audit import AuditLog
 from fedmore.errors import FedmoreError
-from fedmore.files import private_folder
+from fedmore.files import private_folder, write_atomically
 from fedmore.home import new_home, read_settings, write_settings
 from fedmore.identity import Credential, Invitation, Role
 from fedmore.validation import check_name, validate
 
 _SETTINGS_FILE = "coordinator.toml"
 _AUTHORITY_FILE = "keys/authority.pem"
+_DASHBOARD_FILE = "keys/dashboard.link"
 _DATABASE_FILE = "state.db"
 
 
@@ -65,3 +68,21 @@ class CoordinatorHome:
     def revoke(self, name: str) -> None:
         self.members.revoke(name)
         self.audit.record("revoked", name=name)
+
+    def publish_dashboard(self, address: Address) -> str:
+        """Note where it is, and give its token, which outlives a restart."""
+        path = self.folder / _DASHBOARD_FILE
+        token = path.read_text().strip().partition("#")[2] if path.exists() else ""
+        token = token or secrets.token_urlsafe(24)
+        write_atomically(path, f"http://{address}/#{token}\n".encode())
+        return token
+
+    def dashboard_link(self) -> str:
+        path = self.folder / _DASHBOARD_FILE
+        if self.settings.dashboard == "off":
+            raise FedmoreError("The dashboard is off.", f"Set 'dashboard' in {_SETTINGS_FILE}.")
+        if not path.exists():
+            raise FedmoreError(
+                "The dashboard has not run yet.", "Start 'fedmore coordinator serve'."
+            )
+        return path.read_text().strip()

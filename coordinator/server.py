@@ -3,6 +3,7 @@
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import grpc
@@ -74,7 +75,10 @@ def serve(folder: Path) -> None:
         services.add_JobsServicer_to_server(JobsService(parts, access), server)
         _bind(server, home.settings.bound, certificate)
 
-        with serve_monitoring(home.settings.monitor, registry, lambda: scheduler.problem):
+        with (
+            serve_monitoring(home.settings.monitor, registry, lambda: scheduler.problem),
+            _dashboard(parts),
+        ):
             for number in (signal.SIGINT, signal.SIGTERM):
                 # On a thread, since the handler may interrupt this one while it holds the event.
                 signal.signal(number, lambda *_: threading.Thread(target=scheduler.stop).start())
@@ -88,6 +92,14 @@ def serve(folder: Path) -> None:
                 server.stop(grace=None)
                 gate.close()
     home.database.close()
+
+
+def _dashboard(parts: Parts) -> AbstractContextManager[None]:
+    if parts.home.settings.dashboard == "off":
+        return nullcontext()
+    from coordinator.dashboard.server import serve_dashboard  # Its web framework is slow to load.
+
+    return serve_dashboard(parts)
 
 
 def _bind(server: grpc.Server, listen: Address, certificate: _ServerCertificate) -> None:

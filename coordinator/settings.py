@@ -7,6 +7,8 @@ from pydantic import Field, field_validator
 from fedmore.address import Address, HostPort, HostPortOrOff
 from fedmore.validation import Strict
 
+DASHBOARD_PORT = 9483
+
 
 class CoordinatorSettings(Strict):
     address: HostPort
@@ -19,6 +21,9 @@ class CoordinatorSettings(Strict):
     """Other names or IP addresses that the certificate is good for, as during a move."""
     monitor: HostPortOrOff = "127.0.0.1:9480"
     """Where to serve /metrics and /health, as HOST:PORT, or off. It has no authentication."""
+    dashboard: str = "auto"
+    """Where to serve the dashboard: HOST:PORT, off, or auto for 127.0.0.1:9483, or another port
+    there if that is taken. It has a token but no TLS, so reach it through a tunnel."""
     certificate_days: float = Field(default=365, gt=0, le=3650)
     """The life of a certificate. Each is renewed halfway through."""
 
@@ -28,6 +33,11 @@ class CoordinatorSettings(Strict):
         if Address.parse(address).host in {"0.0.0.0", "::"}:
             raise ValueError("give the name or IP address that sites connect to")
         return address
+
+    @field_validator("dashboard")
+    @classmethod
+    def _is_a_place(cls, where: str) -> str:
+        return where.lower() if where.lower() in {"auto", "off"} else str(Address.parse(where))
 
     @field_validator("other_hosts")
     @classmethod

@@ -1,0 +1,79 @@
+"""Line charts, worked out to the coordinates that a template draws as SVG."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+Points = Sequence[tuple[float, float]]
+Span = tuple[float, float]
+
+LEFT, RIGHT, TOP, BOTTOM = 46, 388, 10, 186
+
+_MOST_POINTS = 400
+_MOST_DOTS = 30
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    path: str
+    dots: Points
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    lines: list[Line]
+    has_diagonal: bool
+
+
+def line_chart(
+    title: str,
+    x_label: str,
+    series: Mapping[str, Points],
+    x_span: Span | None = None,
+    y_span: Span | None = None,
+    *,
+    from_zero: bool = False,
+    diagonal: bool = False,
+) -> Chart:
+    """Without an `x_span`, x counts rounds."""
+    xs, ys = zip(*(point for points in series.values() for point in points), strict=True)
+    x_ticks = _ticks(*x_span) if x_span else _ticks(0, max(*xs, 4), whole=True)
+    y_ticks = _ticks(*(y_span or (0 if from_zero else min(ys), max(ys))))
+
+    def place(x: float, y: float) -> tuple[float, float]:
+        return _scale(x, x_ticks, LEFT, RIGHT), _scale(y, y_ticks, BOTTOM, TOP)
+
+    lines = []
+    for name, points in series.items():
+        step = -(-len(points) // _MOST_POINTS) or 1
+        placed = [place(*point) for point in (*points[:-1:step], *points[-1:])]
+        path = " ".join(f"{x},{y}" for x, y in placed)
+        lines.append(Line(name, path, placed if len(placed) <= _MOST_DOTS else []))
+    return Chart(
+        title,
+        x_label,
+        [(_scale(x, x_ticks, LEFT, RIGHT), f"{x:g}") for x in x_ticks],
+        [(_scale(y, y_ticks, BOTTOM, TOP), f"{y:.5g}") for y in y_ticks],
+        lines,
+        diagonal,
+    )
+
+
+def _ticks(low: float, high: float, whole: bool = False) -> list[float]:
+    """Round numbers that span the range."""
+    if math.isclose(low, high, rel_tol=1e-4, abs_tol=1e-12):
+        low, high = low - abs(low) / 10, high + (abs(high) or 1) / 10
+    power = 10.0 ** math.floor(math.log10((high - low) / 5))
+    step = next(n * power for n in (1, 2, 5, 10) if n * power >= (high - low) / 5.001)
+    step = max(step, 1) if whole else step
+    first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+    return [index * step for index in range(first, last + 1)]
+
+
+def _scale(value: float, ticks: list[float], start: float, end: float) -> float:
+    return round(start + (end - start) * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
