@@ -79,6 +79,14 @@ def members(folder: CoordinatorFolder = COORDINATOR_FOLDER) -> None:
 
 
 @app.command()
+def dashboard(folder: CoordinatorFolder = COORDINATOR_FOLDER) -> None:
+    """Print the dashboard's link, with its token."""
+    from coordinator.home import CoordinatorHome
+
+    say(CoordinatorHome(folder).dashboard_link())
+
+
+@app.command()
 def serve(folder: CoordinatorFolder = COORDINATOR_FOLDER) -> None:
     """Run the coordinator until it is stopped. It takes up any job that was under way."""
     from coordinator import server

@@ -17,14 +17,15 @@ from fedmore.cli.options import (
     group,
     job_values,
 )
-from fedmore.cli.output import HEADLINE_METRICS, describe_metrics, note, say, say_json, say_table
+from fedmore.cli.output import describe_metrics, note, say, say_json, say_table
 from fedmore.errors import FedmoreError
+from fedmore.metrics import headline
 
 if TYPE_CHECKING:
     from fedmore.operator import Operator
     from fedmore.status import JobReport
 
-app = group("Submit, follow and cancel jobs, as an operator.")
+app = group("Submit, follow, evaluate and report on jobs, as an operator.")
 
 
 @app.command()
@@ -48,9 +49,12 @@ def submit(
             settings = continuing(operator.report(settings.start_from).status.settings, values)
     settings.require_complete()
     with _operator(folder) as operator:
-        job = operator.submit(settings)
-    note(f"Queued. Follow it with 'fedmore job watch {job}'.")
-    say_json({"job": job}) if as_json else say(job)
+        jobs = list(map(operator.submit, settings.each_fold()))
+    if jobs[1:]:
+        note(f"Queued a job for each fold. 'fedmore job report {' '.join(jobs)}' pools them.")
+    else:
+        note(f"Queued. Follow it with 'fedmore job watch {jobs[0]}'.")
+    say_json({"job": jobs[0], "jobs": jobs}) if as_json else say("\n".join(jobs))
 
 
 @app.command("list")
@@ -69,9 +73,9 @@ def list_jobs(as_json: Json = False, folder: OperatorFolder = OPERATOR_FOLDER) -
         (
             status.job,
             status.state,
-            f"{status.rounds_done}/{status.settings['rounds']}",
+            "" if status.evaluation else f"{status.rounds_done}/{status.settings['rounds']}",
             "synthetic" if status.synthetic else "",
-            describe_metrics(status.test, HEADLINE_METRICS) if status.test else status.detail,
+            describe_metrics(status.test, headline(status.test)) if status.test else status.detail,
         )
         for status in overview.jobs
     ]
@@ -91,20 +95,62 @@ def watch(
     folder: OperatorFolder = OPERATOR_FOLDER,
 ) -> None:
     """Follow a job to its end. Stopping this does not stop the job."""
-    from fedmore.cli.progress import live_progress, say_result
-    from fedmore.status import State
+    with _operator(folder) as operator:
+        _see_through(operator, job or _current_job(operator), as_json)
 
-    with _operator(folder) as operator, live_progress() as show:
-        for report in _follow_through_outages(operator, job or _current_job(operator)):
-            show(report)
-    status = report.status
+
+@app.command()
+def evaluate(
+    job: Annotated[str, typer.Argument(help="A job that has ended.")],
+    round_number: Annotated[
+        int | None, typer.Option("--round", help="A round that it kept. Left out, its model's.")
+    ] = None,
+    sites: Annotated[
+        str, typer.Option(metavar="A,B", help="Wait for these. Left out, its sites that are there.")
+    ] = "",
+    split: Annotated[str, typer.Option(help="test or validation.")] = "test",
+    as_json: Json = False,
+    folder: OperatorFolder = OPERATOR_FOLDER,
+) -> None:
+    """Score a kept model again, also at sites that never trained it. It takes its turn."""
+    from fedmore.status import EvaluationRequest
+    from fedmore.validation import validate
+
+    values = {"job": job, "round": round_number, "sites": sites, "split": split.lower()}
+    request = validate(EvaluationRequest, values, "the options")
+    with _operator(folder) as operator:
+        name = operator.evaluate(request)
+        note(f"Queued as {name}. Stopping this command does not cancel it.")
+        _see_through(operator, name, as_json)
+
+
+@app.command()
+def report(
+    jobs: Annotated[
+        list[str] | None,
+        typer.Argument(help="Several are compared, and folds pooled. Left out, the current one."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A new .html file, or a folder. Left out, JOB.html.")
+    ] = None,
+    as_json: Json = False,
+    folder: OperatorFolder = OPERATOR_FOLDER,
+) -> None:
+    """Write a report as one HTML file, with JSON and CSV beside it."""
+    from coordinator.report.experiments import gather
+    from coordinator.report.files import report_document, write_report
+
+    with _operator(folder) as operator:
+        names = list(dict.fromkeys(jobs or [_current_job(operator)]))
+        experiments = gather(map(operator.record, names))
+    if out or not as_json:
+        if not (out and out.suffix.lower() in {".html", ".htm"}):
+            (out := out or Path()).mkdir(parents=True, exist_ok=True)
+            out /= f"{names[0]}.html"
+        written = f"Wrote {', '.join(map(str, write_report(experiments, out)))}."
+        note(written) if as_json else say(written)
     if as_json:
-        say_json(report.model_dump(mode="json"))
-    if status.state != State.FINISHED:
-        raise FedmoreError(f"The job {status.job} is over: {status.state}, {status.detail}")
-    if not as_json:
-        say_result(report)
-        say(f"Each of its sites can now run 'fedmore site export {status.job}'.")
+        say_json(report_document(experiments))
 
 
 @app.command()
@@ -125,6 +171,26 @@ def _operator(folder: Path) -> Iterator["Operator"]:
     with Operator.open(folder) as operator:
         operator.check_in()
         yield operator
+
+
+def _see_through(operator: "Operator", job: str, as_json: bool) -> None:
+    from coordinator.report.experiments import gather
+    from fedmore.cli.progress import live_progress
+    from fedmore.cli.results import say_results
+    from fedmore.status import State
+
+    with live_progress() as progress:
+        for report in _follow_through_outages(operator, job):
+            progress.show(report)
+    status = report.status
+    if as_json:
+        say_json(report.model_dump(mode="json"))
+    if status.state != State.FINISHED:
+        raise FedmoreError(f"The job {job} is over: {status.state}, {status.detail}")
+    if not as_json:
+        say_results(gather([operator.record(job)]))
+        if not status.evaluation:
+            say(f"Each of its sites can now run 'fedmore site export {job}'.")
 
 
 def _current_job(operator: "Operator") -> str:

@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -61,16 +62,27 @@ TaskName = Annotated[str, typer.Argument(help="What is learned, such as angiogra
 
 def job_values(task: str, rounds: int | None, assignments: list[str] | None) -> dict[str, Any]:
     values: dict[str, Any] = {"task": task} | given(rounds=rounds)
-    for assignment in assignments or []:
-        name, equals, value = (part.strip() for part in assignment.partition("="))
-        if not (name and equals):
-            raise FedmoreError(f"--set {assignment} has no value or no key.", "Write KEY=VALUE.")
+    for name, value in map(partial(_pair, "--set"), assignments or []):
         head, _, entry = name.lower().partition(".")
         head = head.replace("-", "_")
         table = values.setdefault(head, {}) if entry else values
         if not isinstance(table, dict) or str(table.setdefault(entry or head, value)) != value:
             raise FedmoreError(f"{name} is given twice.", "Keep one.")
     return values
+
+
+def pairs(option: str, assignments: list[str] | None) -> dict[str, str]:
+    found = [_pair(option, assignment) for assignment in assignments or []]
+    if len(unique := {name.lower(): value for name, value in found}) < len(found):
+        raise FedmoreError(f"{option} names one key twice.", "Keep one.")
+    return unique
+
+
+def _pair(option: str, assignment: str) -> tuple[str, str]:
+    name, equals, value = (part.strip() for part in assignment.partition("="))
+    if not (name and equals):
+        raise FedmoreError(f"{option} {assignment} has no value or no key.", "Write KEY=VALUE.")
+    return name, value
 
 
 def as_options(values: Mapping[str, Any]) -> str:

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fedmore.metrics import figure
+
 if TYPE_CHECKING:
     from tasks.catalogue import Skipped
-
-HEADLINE_METRICS = ("accuracy", "auc", "mean_mape", "psnr", "ssim", "mean_sensitivity")
 
 _SKIPPED_SHOWN = 10
 
@@ -46,25 +46,7 @@ def note_skipped(skipped: Sequence["Skipped"]) -> None:
 def describe_metrics(metrics: Mapping[str, Any], names: Iterable[str] | None = None) -> str:
     """Those that are single numbers."""
     shown = ((name, metrics.get(name)) for name in names or metrics)
-    return ", ".join(f"{n} {_figure(v)}" for n, v in shown if isinstance(v, int | float))
-
-
-def say_metric_table(metrics: Mapping[str, Any]) -> None:
-    """Those that have a value for each class, output or band."""
-    from fedmore.totals import metric_tables
-
-    for columns in metric_tables(metrics):
-        keys = dict.fromkeys(key for column in columns.values() for key in column)
-        rows = (
-            [key, *(_figure(c[key]) if key in c else "" for c in columns.values())] for key in keys
-        )
-        say_table([["", *columns], *rows])
-
-
-def _figure(value: float) -> str:
-    if isinstance(value, int):
-        return str(value)
-    return f"{value:.4f}" if abs(value) >= 0.001 else f"{value:.2g}"
+    return ", ".join(f"{n} {figure(v)}" for n, v in shown if isinstance(v, int | float))
 
 
 def _printable(text: str) -> str:

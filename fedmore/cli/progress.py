@@ -1,61 +1,56 @@
 """Showing a job as it runs, and how it ended."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
+from rich.status import Status
 from rich.text import Text
 
 from fedmore.cli.output import (
-    HEADLINE_METRICS,
     count,
     describe_metrics,
     note,
-    say,
-    say_metric_table,
+    note_skipped,
 )
+from fedmore.metrics import headline
 from fedmore.status import JobReport, JobStatus, RoundReport, State
 
 
-@contextmanager
-def live_progress() -> Iterator[Callable[[JobReport], None]]:
+class Progress:
     """A line for each round and each hold-up, and on a terminal a spinner for the rest."""
-    shown_rounds: list[RoundReport] = []
-    shown_obstacles: set[str] = set()
 
-    def show(report: JobReport) -> None:
+    tell, skip = staticmethod(note), staticmethod(note_skipped)
+
+    def __init__(self, spinner: Status) -> None:
+        self._spinner = spinner
+        self._rounds: list[RoundReport] = []
+        self._obstacles: set[str] = set()
+
+    def show(self, report: JobReport) -> None:
         status = report.status
-        spinner.update(Text(status.detail))
-        for row in report.rounds[max(len(shown_rounds) - 2, 0) :]:
-            if shown_rounds[row.round - 1 : row.round] != [row]:
+        self._spinner.update(Text(status.detail))
+        for row in report.rounds[max(min(len(self._rounds), len(report.rounds)) - 2, 0) :]:
+            if self._rounds[row.round - 1 : row.round] != [row]:
                 note(_describe_round(row, status))
-                shown_obstacles.clear()
-        shown_rounds[:] = report.rounds
+                self._obstacles.clear()
+        self._rounds = [] if status.state.has_ended else report.rounds
         for obstacle in obstacles(status):
-            if obstacle not in shown_obstacles:
+            if obstacle not in self._obstacles:
                 note(obstacle)
-                shown_obstacles.add(obstacle)
+                self._obstacles.add(obstacle)
 
+
+@contextmanager
+def live_progress() -> Iterator[Progress]:
     with Console(stderr=True).status("starting") as spinner:
-        yield show
+        yield Progress(spinner)
 
 
 def obstacles(status: JobStatus) -> list[str]:
     lines = [f"{site} declines: {refusal.reason}" for site, refusal in status.refusals.items()]
     held_up = status.state in {State.WAITING, State.QUEUED} and status.detail
     return [f"{status.state.capitalize()}: {status.detail}.", *lines] if held_up else lines
-
-
-def say_result(report: JobReport) -> None:
-    status = report.status
-    seconds = sum(row.seconds for row in report.rounds)
-    say(f"The job {status.job} finished {count(status.rounds_done, 'round')} in {seconds:.0f} s.")
-    if status.test:
-        data = "synthetic test data" if status.synthetic else "test data"
-        say(f"On {data}: {describe_metrics(status.test)}.")
-        say_metric_table(status.test)
-    else:
-        say("There are no test figures: no site has enough test samples to report on.")
 
 
 def _describe_round(row: RoundReport, status: JobStatus) -> str:
@@ -66,5 +61,6 @@ def _describe_round(row: RoundReport, status: JobStatus) -> str:
         data = "synthetic validation" if status.synthetic else "validation"
         if (reporting := row.validation["reporting_sites"]) != len(row.sites):
             data += f" at {count(reporting, 'site')}:"
-        line += f"  {data} {describe_metrics(row.validation, (*HEADLINE_METRICS, 'loss'))}"
+        names = dict.fromkeys([*headline(row.validation), "loss"])
+        line += f"  {data} {describe_metrics(row.validation, names)}"
     return line + "".join(f"\n  without {site}: {why}" for site, why in row.left_out.items())

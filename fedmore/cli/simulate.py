@@ -1,11 +1,15 @@
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from fedmore.cli.options import Assignments, Json, Rounds, TaskName, job_values
-from fedmore.cli.output import note, note_skipped, say, say_json
+from fedmore.cli.options import Assignments, Json, Rounds, TaskName, job_values, pairs
+from fedmore.cli.output import note, say, say_json
+
+
+def _experiment(description: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=description, metavar=metavar, rich_help_panel="Experiments")
 
 
 def simulate(
@@ -33,27 +37,62 @@ def simulate(
         int | None, typer.Option(min=1, max=65535, help="The coordinator's. Left out, a free one.")
     ] = None,
     as_json: Json = False,
+    baselines: Annotated[
+        bool,
+        _experiment("Also train each site alone, and on the pooled data.", None, "--baselines"),
+    ] = False,
+    compare: Annotated[
+        list[str] | None,
+        _experiment("Run a job for each value of a setting. Repeatable.", "KEY=A,B"),
+    ] = None,
+    label_skew: Annotated[
+        float | None, _experiment("Share out labels unevenly: 0.1 is severe, 10 mild.", "ALPHA")
+    ] = None,
+    size_skew: Annotated[
+        float | None, _experiment("Likewise for the sites' sizes.", "ALPHA")
+    ] = None,
+    dropout: Annotated[float, _experiment("The chance that a site sits out a round.", "P")] = 0,
+    lag: Annotated[
+        list[str] | None,
+        _experiment("Have a site start each round late. Repeatable.", "SITE=SECONDS"),
+    ] = None,
 ) -> None:
     """Run a whole federation on this machine, with real processes and mutual TLS."""
-    from fedmore.cli.progress import live_progress, say_result
-    from fedmore.simulation.plan import Plan
-    from fedmore.simulation.run import require_unused, run
+    from fedmore.cli.progress import live_progress
+    from fedmore.cli.results import say_results
+    from fedmore.simulation.run import simulate as run
 
-    plan = Plan.make(job_values(task, rounds, assignments), data or [], sites, start_from)
     out = out or Path("fedmore-runs", f"{task}-{datetime.now().astimezone():%Y%m%d-%H%M%S}")
-    require_unused(out)
-    note_skipped(plan.skipped)
-    note(f"Starting {len(plan.shares)} sites on {'synthetic' if plan.synthetic else 'your'} data.")
-    if len(plan.shares) == 2:
-        note("With two sites, each could work out the other's update.")
+    compared = {
+        name.replace("-", "_"): text.split(",")
+        for name, text in pairs("--compare", compare).items()
+    }
     try:
-        with live_progress() as show:
-            result = run(plan, out, port, show)
+        with live_progress() as progress:
+            result = run(
+                task,
+                out,
+                data=data or (),
+                sites=sites,
+                settings=job_values(task, rounds, assignments),
+                compare={
+                    name: list(dict.fromkeys(map(str.strip, v))) for name, v in compared.items()
+                },
+                baselines=baselines,
+                label_skew=label_skew,
+                size_skew=size_skew,
+                dropout=dropout,
+                lag=pairs("--lag", lag),
+                start_from=start_from,
+                port=port,
+                watcher=progress,
+            )
     except KeyboardInterrupt:
         note("Interrupted. Its processes have stopped, and there is no model.")
         raise
     if as_json:
         say_json(result.document())
     else:
-        say_result(result.report)
+        say_results(result.experiments)
         say(f"Model ({result.parameters:,} parameters): {result.model}")
+        say(f"Report: {result.report}")

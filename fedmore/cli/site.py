@@ -57,19 +57,26 @@ def add(
     task: TaskName,
     path: Annotated[Path, typer.Argument(help="The data's folder or table. It is only read.")],
     assignments: Assignments = None,
+    evaluate_only: Annotated[
+        bool, typer.Option("--evaluate-only", help="Test models on all of it, and never train.")
+    ] = False,
     folder: SiteFolder = SITE_FOLDER,
 ) -> None:
     """Offer data for a task. The site takes part in no other task."""
     from site_agent.settings import DataSource
     from tasks.catalogue import SPLITS
+    from tasks.dealing import held_out
     from tasks.fitting import load_task_for
 
     home = _home(folder)
     values = job_values(task, None, assignments)
     catalogue = load_task_for(values, [path]).scan(path)
     del values["task"]
-    home.add_data(task, DataSource(path=path.absolute(), check_with=values))
+    home.add_data(
+        task, DataSource(path=path.absolute(), evaluate_only=evaluate_only, check_with=values)
+    )
     note_skipped(catalogue.skipped)
+    catalogue = held_out(catalogue, all_of_it=True) if evaluate_only else catalogue
     counts = ", ".join(f"{catalogue.count(split):,} {split}" for split in SPLITS)
     say(f"Added {'synthetic ' if catalogue.synthetic else ''}data for {task}: {counts}.")
 

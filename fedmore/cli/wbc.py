@@ -8,7 +8,7 @@ from fedmore.cli.output import note_skipped, say
 from fedmore.cli.rows import say_rows
 from fedmore.errors import FedmoreError
 
-app = group("Personalise the whole-body circulation model, with no trained network.")
+app = group("Personalise the whole-body circulation model, and plot what stays at a site.")
 
 Table = Annotated[Path, typer.Argument(help="Measurements, as CSV or Excel: see docs/wbc.md.")]
 
@@ -46,3 +46,26 @@ def loop(
         raise FedmoreError(f"{len(chosen):,} rows match.", "Choose one with --patient or --line.")
     draw_loops(chosen[0]).savefig(out, dpi=150)
     say(f"Wrote {out}.")
+
+
+@app.command()
+def scatter(
+    model: Annotated[Path, typer.Argument(help="From 'simulate' or 'site export'.")],
+    table: Table,
+    out: Annotated[Path, typer.Option(help="A new PNG, SVG or PDF file.")] = Path("scatter.png"),
+) -> None:
+    """Plot the network's answers against personalisation's, for the table's test patients."""
+    require_new_picture(out)
+    from site_agent.model_file import ModelFile
+    from site_agent.predict import load_model
+
+    task, infer = load_model(ModelFile.read(model))
+    if task.settings.task != "wbc":
+        raise FedmoreError(f"{model} is a model of the task {task.settings.task}.")
+    records = [record for record in task.scan(table).records if record.split == "test"]
+    if not (
+        figure := records and task.draw_cases(infer, (s for r in records for s in task.prepare(r)))
+    ):
+        raise FedmoreError(f"{table} has no test patients.", "Mark some in a split column.")
+    figure.savefig(out, dpi=150)
+    say(f"Wrote {out}. It has a point for each patient, so keep it at the site.")

@@ -15,6 +15,7 @@ from fedmore.errors import FedmoreError
 from fedmore.identity import Role
 from fedmore.more.key import SharedKey
 from fedmore.operator import Operator, init_operator
+from fedmore.simulation.conditions import CONDITIONS_FILE, Conditions
 from fedmore.simulation.inheritance import Earlier
 from site_agent.home import SiteHome
 from site_agent.settings import DataSource
@@ -39,15 +40,21 @@ class LocalFederation:
         task: str,
         shares: Mapping[str, DataSource],
         earlier: Earlier | None = None,
+        conditions: Conditions | None = None,
+        quorum: int = 3,
     ) -> Iterator[Operator]:
-        options = {"address": str(address), "monitor": "off"}
+        options = {"address": str(address), "monitor": "off", "dashboard": "off"}
         home = CoordinatorHome.create(self.folder / "coordinator", options)
         try:
+            conditions_text = (conditions or Conditions()).model_dump_json()
+            (self.folder / CONDITIONS_FILE).write_text(conditions_text)
             if earlier:
                 earlier.copy_into(home)
             self._start("coordinator", f"{_PROCESSES}:coordinator", [home.folder])
             self._wait_for(address)
-            self._start_sites(home, task, shares, earlier.key if earlier else SharedKey.generate())
+            self._start_sites(
+                home, task, shares, earlier.key if earlier else SharedKey.generate(), quorum
+            )
             invitation = home.invite("operator", Role.OPERATOR, _INVITATION_LIFE)
             init_operator(self.folder / "operator", invitation)
             with Operator.open(self.folder / "operator") as operator:
@@ -66,14 +73,20 @@ class LocalFederation:
                 raise FedmoreError(f"The process of {name} has stopped. {child.last_words()}")
 
     def _start_sites(
-        self, home: CoordinatorHome, task: str, shares: Mapping[str, DataSource], key: SharedKey
+        self,
+        home: CoordinatorHome,
+        task: str,
+        shares: Mapping[str, DataSource],
+        key: SharedKey,
+        quorum: int,
     ) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         processes = min(len(shares), max(cores or 1, _FEWEST_PROCESSES))
         options = {
             "monitor": "off",
             "threads": max((cores or 1) // processes, 1),
-            "min_sites": min(len(shares), 3),
+            "min_sites": min(len(shares), quorum, 3),
+            "share_local_model": True,
             # All the data is the user's own, and a figure should cover all of it.
             "min_samples": 1,
         }

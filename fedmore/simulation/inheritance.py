@@ -13,10 +13,8 @@ from coordinator.store.history import History
 from coordinator.store.jobs import Jobs
 from fedmore.errors import FedmoreError
 from fedmore.more.key import SharedKey
+from fedmore.simulation.workspace import RESULT_FILE, STATE_FOLDER
 from site_agent.home import SiteHome
-
-STATE_FOLDER = "federation"
-RESULT_FILE = "result.json"
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
 from fedmore.errors import FedmoreError
-from fedmore.limits import MAX_SITES
+from fedmore.limits import MAX_QUEUED_JOBS, MAX_SITES
+from fedmore.simulation.conditions import Conditions
 from fedmore.simulation.inheritance import Earlier
 from site_agent.settings import DataSource
 from tasks.base import Task
-from tasks.catalogue import Skipped
+from tasks.catalogue import Catalogue, Skipped
 from tasks.fitting import load_task_for
 from tasks.registry import continuing, load_task
 
@@ -23,15 +25,14 @@ _FEWEST_SYNTHETIC_SAMPLES_A_SITE = 20
 
 @dataclass(frozen=True)
 class Plan:
-    values: dict[str, Any]
-    """The settings that were asked for."""
+    variants: list[dict[str, Any]]
+    """The settings of each experiment, before any are inferred from the data."""
     task: Task[Any]
+    """Of the first."""
+    data: Sequence[Path]
     shares: dict[str, DataSource]
-    """Each site's data."""
-    skipped: list[Skipped]
-    synthetic: bool
+    conditions: Conditions
     earlier: Earlier | None
-    samples_to_synthesise: int = 0
 
     @classmethod
     def make(
@@ -39,55 +40,118 @@ class Plan:
         values: Mapping[str, Any],
         data: Sequence[Path],
         sites: int | None,
-        start_from: Path | None = None,
+        conditions: Conditions,
+        compare: Mapping[str, Sequence[Any]],
+        start_from: Path | None,
     ) -> Self:
         names = _site_names(len(data), sites)
-        values = {"quorum": len(names), **values}
         if "start_from" in values:
             raise FedmoreError("A simulation has no earlier jobs.", "Use --start-from FOLDER.")
-        if earlier := Earlier.find(start_from) if start_from else None:
-            settings = continuing(earlier.settings, {**values, "start_from": earlier.job})
-            values = settings.as_given()
-        task = load_task(values)
-        task.require_resources()
-        if strangers := sorted(set(task.settings.sites) - set(names)):
-            raise FedmoreError(
-                f"sites: there is no site called {strangers[0]}.",
-                f"They are {names[0]} to {names[-1]}.",
-            )
-        if task.settings.quorum > len(names):
-            raise FedmoreError(f"quorum: there are only {len(names)} sites.", "Lower it.")
-
+        earlier = Earlier.find(start_from) if start_from else None
+        variants = [_complete(v, names, conditions, earlier) for v in _variants(values, compare)]
+        task = load_task(variants[0])
+        _require_sites("--lag", conditions.lag, names)
         if len(data) > 1:
+            if conditions.is_skewed:
+                raise FedmoreError(
+                    "Only data that is to be split can be skewed.", "Give one --data."
+                )
             sources = [DataSource(path=path.absolute()) for path in data]
         else:
             path = data[0].absolute() if data else SYNTHETIC_DATA
-            sources = [DataSource(path=path, part=(i + 1, len(names))) for i in range(len(names))]
-        shares = dict(zip(names, sources, strict=True))
-        if not data:
-            samples = max(task.synthetic_samples, _FEWEST_SYNTHETIC_SAMPLES_A_SITE * len(names))
-            return cls(values, task, shares, [], True, earlier, samples_to_synthesise=samples)
+            skews = conditions.model_dump(include={"label_skew", "size_skew"})
+            skews |= {"skew_seed": task.settings.seed} if conditions.is_skewed else {}
+            sources = [
+                DataSource(path=path, part=(i + 1, len(names)), **skews) for i in range(len(names))
+            ]
+        conditions = conditions.model_copy(update={"sites": tuple(names)})
+        return cls(
+            variants, task, data, dict(zip(names, sources, strict=True)), conditions, earlier
+        )
 
-        task = load_task_for(values, data)
-        catalogues = {path.absolute(): task.scan(path) for path in data}
-        for name, source in shares.items():
-            if not (whole := catalogues[source.path]).part(*source.part).count("train"):
-                patients = {record.patient for record in whole.records if record.split == "train"}
-                raise FedmoreError(
-                    f"{source.path} leaves {name} with nothing to train on: its training split "
-                    f"has {len(patients)} patient(s), and a patient goes to one site.",
-                    "Give more data, or fewer sites. Unless a table or DICOM names the patient, "
-                    "a subfolder does.",
-                )
+    @property
+    def samples_to_synthesise(self) -> int:
+        enough = _FEWEST_SYNTHETIC_SAMPLES_A_SITE * len(self.shares)
+        return 0 if self.data else max(self.task.synthetic_samples, enough)
+
+    def survey(self) -> tuple[list[Skipped], bool]:
+        """Refuse data that cannot be trained on. Gives what is skipped, and if it is synthetic."""
+        if not self.data:
+            return [], True
+        task = load_task_for(self.variants[0], self.data)
+        catalogues = {path.absolute(): task.scan(path) for path in self.data}
+        for name, source in self.shares.items():
+            if name not in task.settings.evaluation_sites:
+                _require_training_data(name, source, catalogues[source.path])
         training = [r for c in catalogues.values() for r in c.records if r.split == "train"]
-        if len(labels := {r.fields["label"] for r in training if "label" in r.fields}) == 1:
+        labels = {record.fields["label"] for record in training if "label" in record.fields}
+        if len(labels) == 1 and labels != {task.sufficient_label}:
             raise FedmoreError(
                 f"Every training sample is {labels.pop()}, so there is nothing to learn.",
                 "'fedmore data check' shows what was found and what was skipped.",
             )
         skipped = [entry for catalogue in catalogues.values() for entry in catalogue.skipped]
-        return cls(
-            values, task, shares, skipped, any(c.synthetic for c in catalogues.values()), earlier
+        return skipped, any(catalogue.synthetic for catalogue in catalogues.values())
+
+    def describe(self) -> list[str]:
+        paths = [f"{site} has {source.path.name}" for site, source in self.shares.items()]
+        return [
+            f"This is a simulation{': ' + ', '.join(paths) if self.data[1:] else ''}.",
+            *self.conditions.describe(),
+        ]
+
+
+def _variants(
+    values: Mapping[str, Any], compare: Mapping[str, Sequence[Any]]
+) -> list[dict[str, Any]]:
+    if twice := sorted(compare.keys() & values.keys()):
+        raise FedmoreError(f"{twice[0]} is both set and compared.", "Keep one.")
+    variants = [
+        {**values, **dict(zip(compare, c, strict=True))} for c in product(*compare.values())
+    ]
+    if not 1 <= len(variants) <= MAX_QUEUED_JOBS:
+        raise FedmoreError(
+            f"That makes {len(variants):,} jobs to compare.", f"Give 1 to {MAX_QUEUED_JOBS}."
+        )
+    return variants
+
+
+def _complete(
+    values: dict[str, Any], names: list[str], conditions: Conditions, earlier: Earlier | None
+) -> dict[str, Any]:
+    if earlier:
+        given = {"quorum": 2, **values, "start_from": earlier.job}
+        inherited = continuing(earlier.settings, given).as_given()
+        values = {n: v for n, v in inherited.items() if n != "quorum" or n in values}
+    task = load_task({"quorum": 2, **values})
+    task.require_resources()
+    settings = task.settings
+    _require_sites("sites", settings.sites, names)
+    _require_sites("evaluation_sites", settings.evaluation_sites, names)
+    trainers = set(settings.sites or names) - set(settings.evaluation_sites)
+    if settings.quorum > len(trainers):
+        raise FedmoreError(
+            f"quorum: only {len(trainers)} of the sites train.", "Lower it, or add sites."
+        )
+    return {"quorum": 2 if conditions.is_unreliable else len(trainers), **values}
+
+
+def _require_sites(what: str, named: Sequence[str] | Mapping[str, Any], names: list[str]) -> None:
+    if strangers := sorted(set(named) - set(names)):
+        raise FedmoreError(
+            f"{what}: there is no site called {strangers[0]}.",
+            f"They are {names[0]} to {names[-1]}.",
+        )
+
+
+def _require_training_data(name: str, source: DataSource, whole: Catalogue) -> None:
+    if not source.share_of(whole).count("train"):
+        patients = {record.patient for record in whole.records if record.split == "train"}
+        raise FedmoreError(
+            f"{source.path} leaves {name} with nothing to train on: its training split "
+            f"has {len(patients)} patient(s), and a patient goes to one site.",
+            "Give more data, or fewer sites. Unless a table or DICOM names the patient, "
+            "a subfolder does.",
         )
 
 

@@ -5,6 +5,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from fedmore.errors import FedmoreError
@@ -18,11 +19,14 @@ def coordinator() -> None:
 
 def agents() -> None:
     """Several agents can share a process, and so one copy of PyTorch."""
+    from fedmore.simulation.conditions import CONDITIONS_FILE
+    from fedmore.simulation.unreliable import UnreliableWorker
     from site_agent.agent import run_agent
     from site_agent.home import SiteHome
 
     def serve(folder: str) -> None:
-        _run_or_exit(lambda: run_agent(SiteHome(Path(folder))))
+        worker = partial(UnreliableWorker, Path(folder).with_name(CONDITIONS_FILE))
+        _run_or_exit(lambda: run_agent(SiteHome(Path(folder)), worker))
 
     for folder in sys.argv[2:]:
         threading.Thread(target=serve, args=(folder,), daemon=True).start()

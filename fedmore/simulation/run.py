@@ -1,98 +1,135 @@
-"""One job in a federation of its own, from start to exported model."""
+"""Jobs in a federation of their own, from start to exported model and report."""
 
 import json
-import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+from coordinator.report.experiments import gather
+from coordinator.report.files import write_report
 from fedmore.address import LOOPBACK, Address, free_loopback_address, require_free
 from fedmore.errors import FedmoreError
-from fedmore.files import private_folder, sole_user, write_atomically
+from fedmore.files import write_atomically
 from fedmore.logs import read_log
 from fedmore.messages import Cause
 from fedmore.operator import Operator
 from fedmore.rpc.connection import UnreachableError
 from fedmore.settings import JobSettings
+from fedmore.simulation import pooling, workspace
+from fedmore.simulation.conditions import Conditions
 from fedmore.simulation.federation import LocalFederation
-from fedmore.simulation.inheritance import RESULT_FILE, STATE_FOLDER
 from fedmore.simulation.plan import SYNTHETIC_DATA, Plan
-from fedmore.status import JobReport, JobStatus, State
+from fedmore.simulation.result import Result
+from fedmore.status import JobRecord, JobReport, JobStatus, State
+from fedmore.validation import validate
 from site_agent.export import export_model
 from site_agent.training import build_model
+from tasks.catalogue import Skipped
 from tasks.fitting import load_task_for
 from tasks.synthetic import write_synthetic_data
 
-MODEL_FILE = "model.safetensors"
+Location = str | PathLike[str]
 
-_MARKER = "SIMULATION.txt"
 _PASSING = {Cause.STALE, Cause.TRANSFER}
 
 
-@dataclass(frozen=True)
-class Result:
-    parameters: int
-    model: Path
-    report: JobReport
+class Watcher(Protocol):
+    def tell(self, news: str, /) -> None: ...
 
-    def document(self) -> dict[str, Any]:
-        status = self.report.status
-        return {
-            "job": status.job,
-            "parameters": self.parameters,
-            "model": str(self.model.absolute()),
-            "synthetic": status.synthetic,
-            "test": status.test or {},
-            "rounds": [row.model_dump() for row in self.report.rounds],
-            "settings": status.settings,
-        }
+    def skip(self, skipped: Sequence[Skipped], /) -> None: ...
+
+    def show(self, report: JobReport, /) -> None: ...
 
 
-def run(plan: Plan, out: Path, port: int | None, show: Callable[[JobReport], None]) -> Result:
+class _Silent:
+    def tell(self, news: object) -> None:
+        pass
+
+    skip = show = tell
+
+
+def simulate(
+    task: str,
+    out: Location,
+    *,
+    data: Location | Sequence[Location] = (),
+    sites: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    compare: Mapping[str, Sequence[Any]] | None = None,
+    baselines: bool = False,
+    label_skew: float | None = None,
+    size_skew: float | None = None,
+    dropout: float = 0,
+    lag: Mapping[str, float | str] | None = None,
+    start_from: Location | None = None,
+    port: int | None = None,
+    watcher: Watcher | None = None,
+) -> Result:
+    """What `fedmore simulate` does, with its options as arguments. Raises FedmoreError."""
+    options = {
+        "label_skew": label_skew,
+        "size_skew": size_skew,
+        "dropout": dropout,
+        "lag": lag or {},
+    }
+    plan = Plan.make(
+        {**(settings or {}), **({"cross_site": True} if baselines else {}), "task": task},
+        [Path(data)] if isinstance(data, str | PathLike) else list(map(Path, data)),
+        sites,
+        validate(Conditions, options, "the options"),
+        compare or {},
+        Path(start_from) if start_from else None,
+    )
+    out, watcher = Path(out), watcher or _Silent()
+    workspace.require_unused(out)
+    skipped, synthetic = plan.survey()
+    watcher.skip(skipped)
+    watcher.tell(
+        f"Starting {len(plan.shares)} sites on {'synthetic' if synthetic else 'your'} data."
+    )
+    if len(plan.shares) == 2:
+        watcher.tell("With two sites, each could work out the other's update.")
     address = Address(LOOPBACK, port) if port else free_loopback_address()
     require_free(address)
-    task = plan.task
-    with _workspace(out) as folder:
-        federation = LocalFederation(folder)
-        with federation.running(address, task.settings.task, plan.shares, plan.earlier) as operator:
-            if samples := plan.samples_to_synthesise:
-                write_synthetic_data(task, folder / SYNTHETIC_DATA.name, samples, seed=0)
-                task = load_task_for(plan.values, [folder / SYNTHETIC_DATA.name])
-            report = _run_job(federation, operator, task.settings, show)
-            site = federation.sites[report.rounds[-1].sites[0]]
-            export_model(site, report.status.job, out / MODEL_FILE)
-    parameters = sum(parameter.numel() for parameter in build_model(task).parameters())
-    result = Result(parameters, out / MODEL_FILE, report)
-    write_atomically(out / RESULT_FILE, json.dumps(result.document(), indent=2).encode())
+    with workspace.workspace(out) as folder:
+        records, parameters = _run(plan, LocalFederation(folder), address, baselines, watcher)
+    result = Result(
+        parameters, out / workspace.MODEL_FILE, out / workspace.REPORT_FILE, gather(records)
+    )
+    write_report(result.experiments, result.report, plan.describe())
+    write_atomically(out / workspace.RESULT_FILE, json.dumps(result.document(), indent=2).encode())
     return result
 
 
-def require_unused(out: Path) -> None:
-    folder = out / STATE_FOLDER
-    if out.exists() and not out.is_dir():
-        raise FedmoreError(f"{out} is not a folder.", "Give --out a folder.")
-    taken = [
-        out / MODEL_FILE,
-        out / RESULT_FILE,
-        *([] if (folder / _MARKER).exists() else [folder]),
-    ]
-    if clash := next(filter(Path.exists, taken), None):
-        raise FedmoreError(f"{clash} exists already.", "Give --out another folder.")
-
-
-@contextmanager
-def _workspace(out: Path) -> Iterator[Path]:
-    """The folder for the federation's state. Only what an unfinished simulation left is removed."""
-    folder = out / STATE_FOLDER
-    require_unused(out)
-    (private_folder(folder) / _MARKER).write_text("The state of a simulated federation.\n")
-    with sole_user(folder, "simulation"):
-        for leftover in filter(Path.is_dir, folder.iterdir()):
-            shutil.rmtree(leftover)
-        yield folder
+def _run(
+    plan: Plan, federation: LocalFederation, address: Address, baselines: bool, watcher: Watcher
+) -> tuple[list[JobRecord], int]:
+    data, out, records = plan.data, federation.folder.parent, list[JobRecord]()
+    fewest = min(int(variant["quorum"]) for variant in plan.variants)
+    name = plan.task.settings.task
+    with federation.running(
+        address, name, plan.shares, plan.earlier, plan.conditions, fewest
+    ) as operator:
+        if samples := plan.samples_to_synthesise:
+            data = [federation.folder / SYNTHETIC_DATA.name]
+            write_synthetic_data(plan.task, data[0], samples, seed=0)
+        tasks = [load_task_for(variant, data) for variant in plan.variants]
+        jobs = [settings for task in tasks for settings in task.settings.each_fold()]
+        for number, settings in enumerate(jobs, 1):
+            if jobs[1:]:
+                watcher.tell(f"Job {number} of {len(jobs)}.")
+            record = _run_job(federation, operator, settings, watcher.show)
+            if baselines:
+                watcher.tell("Training one model on the pooled data.")
+                record = pooling.with_pooled_baseline(record, federation.sites)
+            model = out / (f"{record.status.job}.safetensors" if records else workspace.MODEL_FILE)
+            export_model(federation.sites[record.rounds[-1].sites[0]], record.status.job, model)
+            if not records:
+                pooling.draw_cases(model, federation.sites, out / workspace.CASES_FILE)
+            records.append(record)
+    return records, sum(parameter.numel() for parameter in build_model(tasks[0]).parameters())
 
 
 def _run_job(
@@ -100,7 +137,7 @@ def _run_job(
     operator: Operator,
     settings: JobSettings,
     show: Callable[[JobReport], None],
-) -> JobReport:
+) -> JobRecord:
     try:
         # With a quorum below the number of sites, the first would otherwise start alone.
         while not all(operator.overview().sites.values()):
@@ -115,13 +152,13 @@ def _run_job(
         raise
     if report.status.state != State.FINISHED:
         raise FedmoreError(f"The job has {report.status.state}. {report.status.detail}")
-    return report
+    return operator.record(report.status.job)
 
 
 def _stop_on_refusal(federation: LocalFederation, status: JobStatus) -> None:
     """No administrator will come to help, and the user may see what the site kept to itself."""
     for site, refusal in status.refusals.items():
-        if refusal.cause not in _PASSING:
+        if refusal.cause not in _PASSING and not status.tested_round:
             entries = read_log(federation.sites[site].log_file)
             details = [entry["detail"] for entry in entries if entry["event"] == "refused"]
             private = refusal.cause in {Cause.DATA, Cause.ERROR}

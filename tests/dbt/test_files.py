@@ -114,7 +114,7 @@ def test_the_archives_folder_names_are_found_and_what_is_absent_is_said(left, tm
     catalogue = TASK.scan(tmp_path)
     assert [(r.fields["view"], r.fields["label"], r.split) for r in catalogue.records] == [
         ("lcc", "with masses", "test"),
-        ("lcc1", "without", "test"),
+        ("lcc1", "without masses", "test"),
     ]
     absent, unboxed = (entry.reason for entry in catalogue.skipped)
     assert "1 of its 4 volumes" in absent

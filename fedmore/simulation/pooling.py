@@ -1,0 +1,71 @@
+"""What only a simulation can do, since it holds every site's data in one place."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from fedmore.status import POOLED, JobRecord, Result
+from site_agent import training
+from site_agent.alone import train_alone
+from site_agent.dataset import Dataset
+from site_agent.device import choose_device
+from site_agent.home import SiteHome
+from site_agent.job import Job
+from site_agent.model_file import ModelFile
+from site_agent.predict import load_model
+from tasks.base import Task, Tensors
+from tasks.catalogue import Split
+from tasks.registry import load_task
+
+_MOST_CASES_DRAWN = 2000
+
+
+class Pooled:
+    """The samples that the sites of the last job have in their vaults."""
+
+    def __init__(self, sites: Mapping[str, SiteHome], task: Task[Any]) -> None:
+        self.datasets = {
+            s: Dataset(home.vault, f"samples.{task.settings.task}") for s, home in sites.items()
+        }
+
+    def count(self, split: Split) -> int:
+        return sum(dataset.count(split) for dataset in self.datasets.values())
+
+    def samples(self, split: Split, order: Iterable[int]) -> Iterator[Tensors]:
+        places = [(site, n) for site, d in self.datasets.items() for n in range(d.count(split))]
+        wanted = [places[number] for number in order]
+        streams = {
+            site: dataset.samples(split, [n for owner, n in wanted if owner == site])
+            for site, dataset in self.datasets.items()
+        }
+        return (next(streams[site]) for site, _ in wanted)
+
+
+def with_pooled_baseline(record: JobRecord, sites: Mapping[str, SiteHome]) -> JobRecord:
+    """One model trained on all the data, as a site trains its own, and tested at each site."""
+    task = load_task(record.status.settings)
+    members = {site: home for site, home in sites.items() if task.settings.admits(site)}
+    home, data, device = next(iter(members.values())), Pooled(members, task), choose_device("auto")
+    with home.connect() as connection:
+        start = Job(home, connection, record.status.job, task).first_weights()
+    # One lane gives the same model in half the time, and nothing here needs a cover.
+    settings = task.settings.model_copy(update={"more_order": 1, "engine": "eigen"})
+    task, key = type(task)(settings), home.shared_key()
+    weights = train_alone(task, key, start, data, POOLED, device)
+    model = training.EncryptedModel(task, key, weights, device)
+    results = [
+        Result(model=POOLED, site=site, totals=training.evaluate(task, model, dataset, "test"))
+        for site, dataset in data.datasets.items()
+        if dataset.count("test")
+    ]
+    return record.model_copy(update={"results": record.results + results})
+
+
+def draw_cases(model: Path, sites: Mapping[str, SiteHome], target: Path) -> None:
+    """A plot with a point for each test patient, if the task has one."""
+    task, infer = load_model(ModelFile.read(model))
+    data = Pooled({site: home for site, home in sites.items() if task.settings.admits(site)}, task)
+    samples = islice(data.samples("test", range(data.count("test"))), _MOST_CASES_DRAWN)
+    if data.count("test") and (figure := task.draw_cases(infer, samples)):
+        figure.savefig(target, dpi=150)

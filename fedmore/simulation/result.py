@@ -1,0 +1,49 @@
+"""What a simulation gives back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from coordinator.report.experiments import Experiment
+from coordinator.report.files import describe
+from fedmore.status import FEDERATED, RoundReport
+from fedmore.totals import Metrics
+
+
+@dataclass(frozen=True)
+class Result:
+    parameters: int
+    model: Path
+    """Of the first job."""
+    report: Path
+    experiments: list[Experiment]
+    """One, unless settings were compared."""
+
+    @property
+    def test(self) -> Metrics:
+        """Of the first experiment, over all its sites and folds."""
+        totals = self.experiments[0].overall()
+        reporting = len(self.experiments[0].results.get(FEDERATED, ()))
+        return {**totals.metrics(), "reporting_sites": reporting} if totals else {}
+
+    @property
+    def rounds(self) -> list[RoundReport]:
+        return self.experiments[0].records[0].rounds
+
+    def document(self) -> dict[str, Any]:
+        status = self.experiments[0].records[0].status
+        experiments = list(map(describe, self.experiments))
+        for experiment in experiments:
+            experiment["jobs"] = [job["status"]["job"] for job in experiment["jobs"]]
+        return {
+            "job": status.job,
+            "parameters": self.parameters,
+            "model": str(self.model.absolute()),
+            "report": str(self.report.absolute()),
+            "synthetic": status.synthetic,
+            "test": self.test,
+            "intervals": experiments[0]["intervals"],
+            "rounds": [row.model_dump() for row in self.rounds],
+            "settings": status.settings,
+            "experiments": experiments,
+        }
