@@ -33,6 +33,7 @@ lint: install proto-check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy examples/segmentation
 	$(BIN)/lint-imports
 
 reference: install

@@ -101,11 +101,16 @@ class Dataset:
 
 
 def _source_digest(task: Task[Any], catalogue: Catalogue) -> str:
-    recipe = [task.settings.task_version, task.preparation(), catalogue.synthetic]
+    recipe = [
+        task.settings.task_version,
+        task.settings.package,
+        task.preparation(),
+        catalogue.synthetic,
+    ]
     digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode())
     for record in catalogue.records:
-        file = record.path.stat()
-        changed = (file.st_size, file.st_mtime_ns, file.st_ctime_ns)
+        files = (path.stat() for path in (record.path, *record.companions) if path.exists())
+        changed = [(file.st_size, file.st_mtime_ns, file.st_ctime_ns) for file in files]
         digest.update(
             json.dumps([str(record.path), record.split, dict(record.fields), changed]).encode()
         )

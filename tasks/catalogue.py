@@ -37,6 +37,8 @@ class Record:
     split: Split | None = None
     fields: Mapping[str, str] = field(default_factory=dict)
     line: int | None = None
+    companions: tuple[Path, ...] = ()
+    """Other files that it is prepared from, such as a mask. A change to one is noticed."""
 
     @property
     def place(self) -> str:
@@ -64,6 +66,8 @@ class Catalogue:
     @classmethod
     def build(cls, root: Path, records: Sequence[Record], skipped: Sequence[Skipped]) -> Self:
         """Give every record a split, in an order that does not depend on how they were listed."""
+        if not records:
+            raise FedmoreError(f"{root} holds no data for this task.", "Check the path and layout.")
         splits = _split_patients(records)
         ordered = sorted(records, key=lambda record: record.path)
         return cls(

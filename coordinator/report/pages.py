@@ -1,6 +1,7 @@
 """Filling in the templates. Whatever they are given is escaped."""
 
 import json
+import re
 from collections import Counter
 from importlib.resources import files
 from typing import Any
@@ -15,10 +16,15 @@ from fedmore import metrics
 STYLE = (files(__package__) / "templates/style.css").read_text(encoding="utf-8")
 
 _MOST_ABSENCES = 20
+_ACRONYMS = re.compile(r"(?<![\w-])(auc|fbp|mape|psnr|rms|sd|ssim|tv)(?![\w-])")
 
 
 def render(template: str, **values: Any) -> str:
     return _ENVIRONMENT.get_template(template).render(values)
+
+
+def _label(text: str) -> str:
+    return _ACRONYMS.sub(lambda found: found[0].upper(), text.replace("_", " "))
 
 
 def _scores(experiment: Experiment) -> dict[str, Cell]:
@@ -95,4 +101,5 @@ _ENVIRONMENT.globals |= {
 _ENVIRONMENT.filters["plain"] = lambda v: (
     v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)
 )
+_ENVIRONMENT.filters["label"] = _label
 _ENVIRONMENT.tests["chart"] = lambda part: isinstance(part, charts.Chart)

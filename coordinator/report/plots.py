@@ -35,7 +35,7 @@ def learning_curves(experiments: Sequence[Experiment]) -> Iterator[Chart]:
             if (points := _by_round(e, lambda row: (row.validation or {}).get(name)))  # noqa: B023
         }
         if series:
-            yield line_chart(f"{name} on {data} data", "round", series)
+            yield line_chart(f"{data} {name}", "round", series)
 
 
 def costs(experiment: Experiment) -> Iterator[Chart]:
@@ -43,9 +43,7 @@ def costs(experiment: Experiment) -> Iterator[Chart]:
         yield line_chart("Seconds a round", "round", {"": seconds}, from_zero=True)
         unit, size = ("MB", 1e6) if _largest(experiment) > 1e6 else ("kB", 1e3)
         uploads = _by_round(experiment, lambda row: row.upload_bytes / size)
-        yield line_chart(
-            f"{unit} that a site uploads in a round", "round", {"": uploads}, from_zero=True
-        )
+        yield line_chart(f"Upload a round, in {unit}", "round", {"": uploads}, from_zero=True)
 
 
 def of_totals(totals: Totals) -> Iterator[Chart | tables.Table]:

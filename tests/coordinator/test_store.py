@@ -34,7 +34,7 @@ def commit(home, job, number, logit=None):
     row = RoundRow(job=job, number=number, identity=str(number), word_count=1, sites=[])
     row.left_out, row.upload_bytes, row.started_at = {}, 1, 0
     history = History(home.database, job)
-    history.commit(row, key_fingerprint="key", synthetic=False)
+    history.commit(row, key_fingerprint="key", synthetic=False, contributors={})
     if logit is not None:
         history.close(number, {"north": BinaryTotals.count([logit], [1])})
     return history
@@ -49,6 +49,14 @@ def test_the_last_the_last_verified_and_the_best_are_kept(home, job):
     for number, logit in enumerate([None, 1, 5, 2, 3, None]):
         history = commit(home, job, number, logit)
     assert [row.number for row in history.kept()] == [2, 4, 5]
+
+
+def test_a_round_does_not_become_the_best_by_a_hard_sites_absence(home, job):
+    easy, easier, hard = (BinaryTotals.count([logit], [1]) for logit in (2, 3, -3))
+    commit(home, job, 0)
+    for number, totals in enumerate([{"a": easier, "b": hard}, {"a": easy}], 1):
+        commit(home, job, number).close(number, totals)
+    assert Jobs(home.database).get(job).best_round == 1
 
 
 def test_falling_back_goes_to_the_last_good_aggregate_and_counts(home, job):

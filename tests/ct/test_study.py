@@ -1,25 +1,23 @@
 """The reader study, in Chromium."""
 
 import re
-import shutil
 import subprocess
 from contextlib import contextmanager
 
 import httpx
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from site_agent.study.store import EVERYONE, Study
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
+from tests.support.browser import open_page
 from tests.support.commands import FEDMORE, error_of, fedmore, fedmore_json
 from tests.support.ct import untrained_model
-from tests.support.programs import require
 
 LEVELS = {"reference": -60, "fbp": 40, "pd-wgan": 140}
 """Each method's slices are flat at its level, so that the test can tell what the reader sees."""
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 @pytest.fixture
@@ -42,11 +40,8 @@ def serving(file):
 
 @pytest.fixture
 def page():
-    require("chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        yield browser.new_page()
-        browser.close()
+    with open_page() as page:
+        yield page
 
 
 def begin(page, link, reader):

@@ -18,7 +18,6 @@ from fedmore.envelope import unwrap
 from fedmore.messages import Cause, Train
 from fedmore.rpc.connection import RefusedError
 from fedmore.sealed import Sealed, identity
-from fedmore.settings import Aggregate
 from fedmore.status import State
 from site_agent import fleet, transfer
 from tests.support.commands import error_of, eventually, fedmore, fedmore_json
@@ -138,7 +137,7 @@ def test_a_site_cannot_act_as_another_or_fetch_its_upload(deployment):
         with pytest.raises(RefusedError, match="No such reply"):
             fleet.push(west, type(message)(message.content, reply_to=message))
         with pytest.raises(RefusedError, match="no such aggregate"):
-            transfer.download(south, job, Aggregate(round=1, identity=identity(update.receipts)), 1)
+            transfer.download(south, job, identity(update.receipts), 1)
         other = node_pb2.Node(node_id=message.metadata.dst_node_id ^ 1)
         with pytest.raises(grpc.RpcError, match="not this site's"):
             FleetStub(south.channel).PullMessages(fleet_pb2.PullMessagesRequest(node=other))

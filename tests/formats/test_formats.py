@@ -46,6 +46,7 @@ def test_the_database(v1):
         "angiography",
         0.75,
     )
+    assert (job.tested_round, job.best_round, job.evaluation) == (1, 1, None)
     (first,) = History(database, job.name).page(0, 1)
     assert (first.number, first.validation["samples"]) == (1, 1)
     database.close()

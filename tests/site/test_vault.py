@@ -7,6 +7,7 @@ from fedmore.errors import FedmoreError
 from site_agent.dataset import Dataset
 from site_agent.keyfile import KeyFile, new_passphrase
 from site_agent.vault import DamagedVaultError, Vault
+from tasks.dealing import even_part
 from tasks.registry import load_task
 
 TASK = load_task({"task": "angiography"})
@@ -59,7 +60,7 @@ def test_samples_come_back_as_prepared_and_follow_their_source(vault, angiograms
 
 
 def test_damaged_samples_are_refused_and_then_made_again(vault, angiograms):
-    catalogue = TASK.scan(angiograms).part(1, 10)
+    catalogue = even_part(TASK.scan(angiograms), 1, 10)
     dataset = Dataset.prepare(vault, TASK, catalogue)
     with vault.path("samples.angiography").open("r+b") as file:
         file.seek(100)

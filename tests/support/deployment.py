@@ -36,10 +36,13 @@ class Deployment:
     def __init__(self, folder, **settings):
         self.folder = folder
         self.key = SharedKey.generate()
-        options = {"address": str(free_loopback_address()), "monitor": "off", **settings}
+        options = {"address": str(free_loopback_address()), "monitor": "off", "dashboard": "off"}
+        options |= settings
         self.home = CoordinatorHome.create(folder / "coordinator", options)
         self.sites = {}
         self.children = {}
+        self.packages = {}
+        """For a site, a folder of packages that it alone has."""
         self.operator = None
 
     def __enter__(self):
@@ -99,7 +102,7 @@ class Deployment:
                 f"--dir={self.folder / name}",
                 output=self.folder / f"{name}.out",
                 environment={
-                    "PYTHONPATH": str(REPOSITORY),
+                    "PYTHONPATH": f"{REPOSITORY}:{self.packages.get(name, REPOSITORY)}",
                     "FEDMORE_WEIGHTS_DIR": str(self.folder),
                 },
             )

@@ -8,6 +8,7 @@ import torch
 
 from fedmore.cli.main import main as run_command
 from site_agent import transfer
+from site_agent.job import Job
 from tasks.base import Task
 
 PRIVATE_TEXT = "patient 4711 in /secret/ward"
@@ -15,7 +16,7 @@ PRIVATE_TEXT = "patient 4711 in /secret/ward"
 
 def main():
     folder = Path(sys.argv[-1].removeprefix("--dir="))
-    train_step, download, upload = Task.train_step, transfer.download, transfer.upload
+    train_step, fetch, upload = Task.train_step, Job._fetch, transfer.upload
 
     def fault():
         return (folder / "fault").read_text() if (folder / "fault").exists() else ""
@@ -34,15 +35,18 @@ def main():
             raise KeyError(PRIVATE_TEXT)
         return loss
 
-    def held_download(connection, job, aggregate, word_count):
-        while fault() == f"hold round {aggregate.round}":
+    def hold(what):
+        while fault() == f"hold {what}":
             time.sleep(0.05)
-        return download(connection, job, aggregate, word_count)
+
+    def held_fetch(job, name, subject):
+        hold("local" if subject.kind == "local" else f"round {subject.round}")
+        return fetch(job, name, subject)
 
     def garbled_upload(connection, ticket, sealed):
         if fault() == "garble":
             sealed.words[0] ^= 1
         upload(connection, ticket, sealed)
 
-    Task.train_step, transfer.download, transfer.upload = faulty_step, held_download, garbled_upload
+    Task.train_step, Job._fetch, transfer.upload = faulty_step, held_fetch, garbled_upload
     run_command()

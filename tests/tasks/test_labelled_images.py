@@ -6,6 +6,7 @@ from PIL import Image
 
 from fedmore.errors import FedmoreError
 from tasks.catalogue import SPLITS, Catalogue, Record
+from tasks.dealing import even_part
 from tasks.intake.labelled_images import scan_labelled_images
 from tests.support.dicom import write_dicom
 
@@ -134,6 +135,6 @@ def listed_splits(catalogue):
 
 def test_parts_share_no_patient_and_lose_none():
     whole = patients(100)
-    parts = [{record.patient for record in whole.part(i, 3).records} for i in (1, 2, 3)]
+    parts = [{record.patient for record in even_part(whole, i, 3).records} for i in (1, 2, 3)]
     assert sorted(map(len, parts)) == [33, 33, 34]
     assert len(set.union(*parts)) == 100

@@ -35,15 +35,15 @@ class Entry:
     masks: list[Path] = field(default_factory=list)
 
     def to_record(self) -> Record:
-        # The masks' times are here so that a changed mask fills the vault again.
         fields = {
             "study": self.study,
             "view": str(self.name),
             "boxes": json.dumps([asdict(box) for box in sorted(self.boxes, key=repr)]),
-            "masks": json.dumps({str(p): p.stat().st_mtime_ns for p in sorted(self.masks)}),
             "label": WITH_MASSES if self.boxes or self.masks else "without masses",
         }
-        return Record(self.path, self.patient, self.split, fields)
+        return Record(
+            self.path, self.patient, self.split, fields, companions=tuple(sorted(self.masks))
+        )
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -55,5 +55,5 @@ class Entry:
             ViewName.parse(fields["view"]) or ViewName(),
             record.split,
             [Marked(**box) for box in json.loads(fields["boxes"])],
-            list(map(Path, json.loads(fields["masks"]))),
+            list(record.companions),
         )

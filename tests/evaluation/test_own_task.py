@@ -1,0 +1,104 @@
+"""The example task, installed as the separate package that it is."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from site_agent.settings import DataSource
+from tasks.registry import load_task
+from tasks.synthetic import write_synthetic_data
+from tests.support.commands import error_of
+from tests.support.deployment import REPOSITORY, SITES, Deployment
+from tests.support.plain import largest_difference
+from tests.support.strategies import datasets_of, federate_plainly
+
+EXAMPLE = REPOSITORY / "examples" / "segmentation"
+SETTINGS = {"task": "segmentation", "side": 16}
+
+
+def install(folder, version):
+    source = shutil.copytree(EXAMPLE, folder / f"source-{version}")
+    project = source / "pyproject.toml"
+    project.write_text(project.read_text().replace('"1.0.0"', f'"{version}"'))
+    options = "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *options, folder / version, source], check=True
+    )
+    return folder / version
+
+
+@pytest.fixture(scope="module")
+def deployment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own-task")
+    package = install(folder, "1.0.0")
+    with pytest.MonkeyPatch.context() as patch, Deployment(folder) as deployment:
+        patch.syspath_prepend(package)
+        for seed, name in enumerate(SITES):
+            data = folder / f"{name}-data"
+            write_synthetic_data(load_task(SETTINGS), data, 12 + 6 * seed, seed)
+            deployment.enrol(name, min_samples=1).add_data("segmentation", DataSource(path=data))
+            deployment.packages[name] = package
+        deployment.start_sites()
+        yield deployment
+
+
+def test_it_learns_encrypted_and_federated(deployment):
+    job = deployment.submit(**SETTINGS, rounds=4, local_epochs=5, best_by="dice")
+    status = deployment.finish(job).status
+    assert status.test["dice"] > 0.6
+    assert (status.settings["more_order"], status.settings["package"]) == (
+        2,
+        "fedmore-segmentation 1.0.0",
+    )
+
+
+def test_fedbn_leaves_each_site_its_own_normalisation_through_a_restart(deployment):
+    settings = {
+        **SETTINGS,
+        "strategy": "fedbn",
+        "rounds": 2,
+        "evaluate_every": 0,
+        "learning_rate": 1e-3,
+        "batch_size": 8,
+    }
+    deployment.set_fault("north", "hold round 1")
+    job = deployment.submit(**settings)
+    deployment.wait_for(job, lambda status: status.rounds_done == 1)
+    deployment.kill("north")
+    deployment.set_fault("north", "")
+    deployment.start("north")
+    deployment.finish(job)
+
+    task = load_task(settings)
+    expected = federate_plainly(task, datasets_of(deployment, task), [SITES] * 3)
+    found = {site: deployment.weights(job, site) for site in SITES}
+    for site in SITES:
+        assert largest_difference(found[site], expected[site]) < 1e-4
+    differing = {n for n in found["north"] if not found["north"][n].equal(found["west"][n])}
+    assert differing == {name for name in found["north"] if ".adn.N." in name}
+
+
+def test_a_site_without_it_or_with_another_version_says_so(deployment):
+    deployment.packages["south"] = install(deployment.folder, "1.1.0")
+    del deployment.packages["west"]
+    west = f"--dir={deployment.folder / 'west'}"
+    deployment.kill("west")
+    assert "no task called 'segmentation'" in error_of("site", "run", west)
+    deployment.configure("west", data={})
+    deployment.start("west")
+    deployment.restart("south")
+    job = deployment.submit(**SETTINGS)
+    refusals = deployment.wait_for(job, lambda status: len(status.refusals) == 2).refusals
+    assert "has not installed this task's package" in refusals["west"].reason
+    assert (
+        "needs fedmore-segmentation 1.0.0, and the site runs fedmore-segmentation 1.1.0"
+        in refusals["south"].reason
+    )
+
+
+def test_the_example_is_short_and_has_no_cryptography():
+    source = (EXAMPLE / "fedmore_segmentation.py").read_text()
+    assert len([line for line in source.splitlines() if line]) <= 65
+    assert not any(word in source.lower() for word in ("crypt", "seal", "cipher", "fedmore.more"))
