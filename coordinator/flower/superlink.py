@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -13,6 +14,7 @@ from fedmore.child import Child
 from fedmore.files import private_folder
 
 _START_SECONDS = 120
+_KEEP_ALIVE_SECONDS = 3600
 
 
 class LinkError(Exception):
@@ -34,7 +36,7 @@ class SuperLink:
         (folder / "secret").touch(0o600)
         (folder / "secret").write_bytes(self.secret)
         self._child = Child(
-            "flwr.superlink.cli:flower_superlink",
+            f"{__name__}:serve",
             "--insecure",
             f"--host={LOOPBACK}",
             f"--port={self.address.port}",
@@ -65,3 +67,16 @@ class SuperLink:
 
     def stop(self) -> None:
         self._child.stop()
+
+
+def serve() -> None:
+    """The child's program. Flower has no option for this setting of its web server.
+
+    Left alone, that closes an idle connection after five seconds, which is just as long as Flower's
+    clients go on using one. A call that came at that instant would fail.
+    """
+    import uvicorn
+    from flwr.superlink.cli import flower_superlink
+
+    uvicorn.run = partial(uvicorn.run, timeout_keep_alive=_KEEP_ALIVE_SECONDS)
+    flower_superlink()
