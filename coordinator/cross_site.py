@@ -34,7 +34,8 @@ class CrossSite:
         instructions = {s: team.instruct(TrainAlone, next_round=last.number + 1) for s in sites}
         tickets = {site: instruction.ticket for site, instruction in instructions.items()}
         with self._spool.expecting(tickets, last.word_count):
-            answers = ask_for_totals(team, "training each site's own model", instructions, 0)
+            doing, rounds = "training each site's own model", team.settings.rounds
+            answers = ask_for_totals(team, doing, instructions, needed=0, rounds=rounds)
             shared = (site for site in answers if self._spool.word_count(tickets[site]))
             self._models.replace_all({site: self._spool.path(tickets[site]) for site in shared})
         self._results.add(
@@ -48,6 +49,6 @@ class CrossSite:
         instructions = {
             s: team.instruct(EvaluateLocal, author=author, identity=identity) for s in sites
         }
-        answers = ask_for_totals(team, f"trying the model of {author}", instructions, 0)
+        answers = ask_for_totals(team, f"trying the model of {author}", instructions, needed=0)
         self._results.add(as_results(team, local_model(author), answers, sites))
         team.forget_refusals()

@@ -17,10 +17,12 @@ Answers = dict[str, Totals | None]
 
 
 def ask_for_totals(
-    team: Team, doing: str, instructions: Mapping[str, Instruction], needed: int
+    team: Team, doing: str, instructions: Mapping[str, Instruction], needed: int, rounds: int = 1
 ) -> Answers:
     """None for a site that withholds them. Totals that do not fit the others' are no answer."""
-    replies = team.ask(doing, instructions, Evaluated, lambda answered: len(answered) >= needed)
+    replies = team.ask(
+        doing, instructions, Evaluated, lambda answered: len(answered) >= needed, rounds
+    )
     forms = {site: reply.totals.form for site, reply in replies.items() if reply.totals}
     for site in forms.keys() - set(in_agreement(forms)):
         team.decline(site, UNINTELLIGIBLE)

@@ -106,12 +106,13 @@ class Team:
         instructions: Mapping[str, Instruction],
         expected: type[Answer],
         enough: Callable[[Collection[str]], object],
+        rounds: int = 1,
     ) -> dict[str, Answer]:
         """Wait for every site that is still there, up to the deadline. Gives the good answers."""
         answers: dict[str, Answer] = {}
         outstanding = set(instructions)
         began = time.monotonic()
-        deadline = began + self.settings.deadline_seconds
+        deadline = began + rounds * self.settings.deadline_seconds
         only_asking_again = expected is Ready and self._activity.state == State.WAITING
         with self._courier.send(self._grid, instructions) as collect:
             while awaited := sorted(s for s in outstanding if not self._parts.presence.is_gone(s)):
@@ -233,7 +234,7 @@ class Team:
         return site not in self._declined or time.monotonic() >= self._declined[site].retry_at
 
     def _prepare(self, sites: list[str], present: list[str]) -> None:
-        already = sum(site in self._ready for site in present)
+        already, declined = sum(site in self._ready for site in present), dict(self._declined)
         answers = self.ask(
             "preparing data",
             {site: self.instruct(Prepare) for site in sites},
@@ -242,7 +243,7 @@ class Team:
         )
         self._ready |= answers
         for site in set(sites) - set(answers):
-            if self._is_due(site):
+            if self._declined.get(site) is declined.get(site):
                 self.decline(
                     site, Refusal(cause=Cause.STALE, reason="It did not get ready in time.")
                 )

@@ -30,7 +30,8 @@ def build_app(parts: Parts, token: str) -> FastAPI:
 def serve_dashboard(parts: Parts) -> Iterator[None]:
     home = parts.home
     with _listen(home.settings.dashboard) as listener:
-        address = Address(*listener.getsockname()[:2])
+        host, port, *_ = listener.getsockname()
+        address = Address({"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host), port)
         server = uvicorn.Server(
             uvicorn.Config(build_app(parts, home.publish_dashboard(address)), log_level="error")
         )

@@ -51,7 +51,7 @@ class Segmentation(Task[Settings]):
         yield {"image": case["image"].as_tensor(), "label": (case["label"].as_tensor() > 0).float()}
 
     def build_model(self) -> nn.Module:
-        return UNet(3, 1, 1, channels=(8, 16, 32), strides=(2, 2), norm="batch")
+        return UNet(3, 1, 1, channels=(8, 16, 32), strides=(2, 2), norm="batch", bias=False)
 
     def loss(self, model: nn.Module, batch: Tensors) -> Tensor:
         return DiceCELoss(sigmoid=True).forward(model(batch["image"]), batch["label"])

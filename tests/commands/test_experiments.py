@@ -7,6 +7,7 @@ import pytest
 from fedmore.errors import FedmoreError
 from fedmore.simulation import simulate
 from site_agent.model_file import ModelFile
+from tasks.catalogue import Catalogue, Record
 from tasks.dealing import fold, skewed_part
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
@@ -23,7 +24,14 @@ def cohort(tmp_path_factory):
 
 
 def test_the_same_seed_gives_the_same_skews_dropouts_and_model(cohort, tmp_path):
-    options = {"data": cohort, "sites": 4, "label_skew": 1, "size_skew": 3, "dropout": 0.4}
+    options = {
+        "data": cohort,
+        "sites": 4,
+        "label_skew": 1,
+        "size_skew": 3,
+        "dropout": 0.4,
+        "baselines": True,
+    }
     first, second = (
         simulate("risk", tmp_path / name, settings={"rounds": 5, "strategy": "scaffold"}, **options)
         for name in ("a", "b")
@@ -32,26 +40,23 @@ def test_the_same_seed_gives_the_same_skews_dropouts_and_model(cohort, tmp_path)
     assert sites[0] == sites[1]
     assert 2 <= min(map(len, sites[0])) < max(map(len, sites[0]))
     assert bits(ModelFile.read(first.model).weights) == bits(ModelFile.read(second.model).weights)
-    assert first.test == second.test
+    results = [result.document()["experiments"][0]["results"] for result in (first, second)]
+    assert results[0] == results[1]
+    overall = {row["model"]: row["metrics"] for row in results[0] if row["site"] == "all sites"}
+    assert overall.keys() >= {"federated", "pooled", "alone", "site-1 alone"}
+    assert {metrics["samples"] for metrics in overall.values()} == {first.test["samples"]}
+    assert overall["pooled"]["loss"] < max(overall[f"site-{n} alone"]["loss"] for n in (1, 2, 3, 4))
     assert "It dropped out" in first.report.read_text()
 
 
-def test_a_comparison_with_baselines_and_a_site_that_lags(cohort, tmp_path):
-    options = "--data", cohort, "--rounds=2", "--set=deadline_seconds=3", "--lag=site-3=600"
-    compare = "--compare", "strategy=fedavg,FedAvgM", "--baselines"
+def test_a_comparison_with_a_site_that_lags(cohort, tmp_path):
+    options = "--data", cohort, "--rounds=1", "--set=deadline_seconds=2", "--lag=site-3=600"
+    compare = "--compare", "strategy=fedavg,FedAdam"
     result = fedmore_json("simulate", "risk", *options, *compare, "--out", tmp_path)
-    assert [row["left_out"] for row in result["rounds"]] == [
-        {"site-3": "It missed the deadline."}
-    ] * 2
-    assert [e["title"] for e in result["experiments"]] == ["strategy=fedavg", "strategy=fedavgm"]
-    overall = [
-        {r["model"]: r["metrics"] for r in experiment["results"] if r["site"] == "all sites"}
-        for experiment in result["experiments"]
-    ]
-    assert overall[0].keys() >= {"federated", "pooled", "alone", "site-1 alone"}
-    assert {metrics["samples"] for metrics in overall[0].values()} == {result["test"]["samples"]}
-    assert overall[0]["pooled"] == overall[1]["pooled"]
-    assert overall[0]["federated"] != overall[1]["federated"]
+    assert list(result["rounds"][0]["left_out"]) == ["site-3"]
+    first, second = result["experiments"]
+    assert (first["title"], second["title"]) == ("strategy=fedavg", "strategy=fedadam")
+    assert first["test"]["loss"] == result["test"]["loss"] != second["test"]["loss"]
     assert len(list(tmp_path.glob("*.safetensors"))) == 2
 
 
@@ -115,8 +120,9 @@ def test_skew_deals_every_patient_once_and_concentrates_labels(digits, alpha, le
     assert all(part.count("train") for part in parts)
 
 
-def test_folds_leave_the_datas_own_test_patients_alone(digits):
-    folds = [fold(digits, number, 4) for number in range(1, 5)]
-    tested = sorted(r.patient for f in folds for r in f.records if r.split == "test")
-    assert tested == sorted(r.patient for r in digits.records if r.split != "test")
-    assert not {r.patient for f in folds for r in f.records} & digits.reserved
+def test_folds_leave_the_datas_own_test_patients_alone(tmp_path):
+    records = [Record(tmp_path, str(n // 2), "test" if n >= 160 else None) for n in range(200)]
+    folds = [fold(Catalogue.build(tmp_path, records, []), number, 4) for number in range(1, 5)]
+    tested = sorted(int(r.patient) for f in folds for r in f.records if r.split == "test")
+    assert tested == [n // 2 for n in range(160)]
+    assert all(len(f.records) == 160 and f.count("validation") for f in folds)

@@ -9,7 +9,7 @@ import pytest
 from site_agent.settings import DataSource
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
-from tests.support.commands import error_of
+from tests.support.commands import error_of, eventually
 from tests.support.deployment import REPOSITORY, SITES, Deployment
 from tests.support.plain import largest_difference
 from tests.support.strategies import datasets_of, federate_plainly
@@ -88,7 +88,10 @@ def test_a_site_without_it_or_with_another_version_says_so(deployment):
     assert "no task called 'segmentation'" in error_of("site", "run", west)
     deployment.configure("west", data={})
     deployment.start("west")
+    connections = len(deployment.log("south", "connected"))
     deployment.restart("south")
+    eventually(lambda: deployment.log("south", "connected")[connections:], "south")
+    deployment.wait_until_connected(*SITES)
     job = deployment.submit(**SETTINGS)
     refusals = deployment.wait_for(job, lambda status: len(status.refusals) == 2).refusals
     assert "has not installed this task's package" in refusals["west"].reason

@@ -33,8 +33,14 @@ TOTALS = {
 def record(totals, job="job", why="It was not connected.", **settings):
     status = JobStatus(
         **dict.fromkeys(("test", "best_round", "evaluation")),
-        job=job, submitted_by="olive", submitted_at=datetime.now(UTC), detail="",
-        state="finished", rounds_done=1, tested_round=1, synthetic=True,
+        job=job,
+        submitted_by="olive",
+        submitted_at=datetime.now(UTC),
+        detail="",
+        state="finished",
+        rounds_done=1,
+        tested_round=1,
+        synthetic=True,
         settings={"task": "any", "rounds": 1, **settings},
         refusals={},
         intervals={},

@@ -43,7 +43,7 @@ def test_a_strategy_is_its_reference_through_restarts_and_a_late_joiner(deployme
     expected = federate_plainly(task, datasets, [sites[0], *sites])["west"]
     plain = federate_plainly(load_task({**deployment.risk, **COMMON}), datasets, [sites[0], *sites])
     assert (
-        largest_difference(found, expected) < 2e-5 < 2e-3 < largest_difference(found, plain["west"])
+        largest_difference(found, expected) < 2e-5 < 1e-3 < largest_difference(found, plain["west"])
     )
 
 

@@ -49,6 +49,8 @@ def federate_plainly(task, datasets, sites_by_round):
                 n: c.float() for n, c in weighted_mean([controls[s] for s in sites], counts).items()
             }
         server.current_arrays = _for_flower(weights, trainable)
+        if settings.strategy == "fedadam":
+            server.current_arrays = {n: a.numpy() for n, a in server.current_arrays.items()}
         replies = [
             _reply(_for_flower(w, trainable), n) for w, n in zip(trained, counts, strict=True)
         ]
