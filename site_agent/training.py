@@ -15,6 +15,7 @@ from fedmore.more.matrix import MatrixEngine
 from fedmore.more.randomness import RandomState
 from fedmore.totals import Totals, pool
 from site_agent.dataset import Samples
+from site_agent.prefetch import prefetched
 from tasks.base import Task, Tensors, even_groups
 from tasks.catalogue import Split
 from tasks.layered import LayeredTask
@@ -35,6 +36,7 @@ class EncryptedModel:
         seed: int = 0,
         program: Program | None = None,
     ) -> None:
+        self._on_gpu = device.type == "cuda"
         self._cipher = Cipher(key, task.settings.more_order, device)
         encrypted = self._encrypt(weights, WEIGHT_COVER)
         self.engine: EigenEngine | MatrixEngine
@@ -45,7 +47,7 @@ class EncryptedModel:
 
     def train(self, batches: Iterable[Tensors], progress: float) -> Tensors:
         self.engine.begin_training(progress)
-        for batch in batches:
+        for batch in prefetched(batches, pin=True) if self._on_gpu else batches:
             self.step(batch)
         return self._decrypt(self.engine.weights())
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -132,10 +133,17 @@ class Task(ABC, Generic[Settings]):
         """Take one step and return its loss. A task with several optimisers overrides this."""
         (optimiser,) = optimisers
         optimiser.zero_grad()
-        loss = self.loss(model, batch)
+        with self.precision(batch):
+            loss = self.loss(model, batch)
         loss.backward()
         optimiser.step()
         return loss
+
+    def precision(self, batch: Tensors) -> AbstractContextManager[object]:
+        """For a forward pass in training. Unlike float16, bfloat16 needs no loss scaling."""
+        if self.settings.precision == "float32":
+            return nullcontext()
+        return torch.autocast(next(iter(batch.values())).device.type, torch.bfloat16)
 
     @abstractmethod
     def infer(self, model: nn.Module, inputs: Tensors) -> Tensors: ...

@@ -42,6 +42,8 @@ class TaskSettings(JobSettings):
     """How the rate falls over the job: cosine, linear or constant."""
     warmup_rounds: int = Field(default=0, ge=0)
     """First rounds, over which the rate rises evenly to what the schedule gives."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """bfloat16 trains in mixed precision, for a GPU that has it. Weights stay in float32."""
     strategy: Annotated[Strategy, BeforeValidator(_lower_case)] = "fedavg"
     """fedavg, fedprox, fedbn, fedavgm, fedadam or scaffold."""
     proximal_mu: float = Field(default=0.01, ge=0, le=1000)
@@ -79,6 +81,8 @@ class LayeredSettings(TaskSettings):
     def _engine_suits_the_order(self) -> Self:
         if self.engine == "matrix" and self.more_order != 2:
             raise ValueError("engine: the matrix engine needs more_order=2")
+        if self.engine == "matrix" and self.precision != "float32":
+            raise ValueError("engine: mixed precision needs the eigen engine")
         if self.engine == "matrix" and self.strategy in {"fedprox", "scaffold"}:
             raise ValueError(f"engine: {self.strategy} needs the eigen engine")
         return self

@@ -46,9 +46,13 @@ class Cipher:
         """Encrypt each value, rounded to the grid, with fresh covers from the given range."""
         order, device = self._order, self._mixer.device
         ciphertext = Ciphertext(self._mixer.new_empty((order, order, *values.shape)), values.dtype)
-        messages = split_into_blocks(values.detach().to(device).reshape(-1))
+        messages = split_into_blocks(
+            values.detach().to(device, non_blocking=device.type == "cuda").reshape(-1)
+        )
         noise = torch.from_numpy(self._covers.take((order - 1) * values.numel(), "<i4"))
-        covers = split_into_blocks(noise.view(order - 1, values.numel()).to(device))
+        if device.type == "cuda":
+            noise = noise.pin_memory().to(device, non_blocking=True)
+        covers = split_into_blocks(noise.view(order - 1, values.numel()))
         low, high = cover
         for message, random, target in zip(messages, covers, ciphertext.blocks(), strict=True):
             lanes = self._mixer.new_empty((order, len(message)))

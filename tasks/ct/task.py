@@ -90,17 +90,21 @@ class Ct(Task[CtSettings]):
     def train_step(
         self, model: nn.Module, optimisers: Sequence[Optimizer], batch: Tensors
     ) -> Tensor:
+        mixed, real = self.precision(batch), batch["image"]
         if self.settings.method != "pd-wgan":
-            return _descend(optimisers[0], self.loss(model, batch))
-        made, real = self.infer(model, batch)["image"], batch["image"]
+            with mixed:
+                loss = self.loss(model, batch)
+            return _descend(optimisers[0], loss)
         critic = model.get_submodule("critic")
+        with mixed:
+            made = self.infer(model, batch)["image"]
         for _ in range(self.settings.critic_steps):
-            _descend(
-                optimisers[1], adversarial.critic_loss(critic, made.detach(), real), clip=False
-            )
-        return _descend(
-            optimisers[0], adversarial.generator_loss(critic, made, real, self.settings)
-        )
+            with mixed:
+                loss = adversarial.critic_loss(critic, made.detach(), real)
+            _descend(optimisers[1], loss, clip=False)
+        with mixed:
+            loss = adversarial.generator_loss(critic, made, real, self.settings)
+        return _descend(optimisers[0], loss)
 
     def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
         return {"image": model.get_submodule("generator")(inputs["sinogram"])}

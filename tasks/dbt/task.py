@@ -72,7 +72,7 @@ class Dbt(Task[DbtSettings]):
 
     def loss(self, model: nn.Module, batch: Tensors) -> Tensor:
         """Overlap alone teaches nothing on a batch without a mass, so cross-entropy is added."""
-        logits, target = model(batch["slices"]), batch["target"]
+        logits, target = model(batch["slices"]).float(), batch["target"]
         overlap = dice_loss if self.settings.stage == "mammogram" else jaccard_loss
         cross_entropy = functional.binary_cross_entropy_with_logits(logits, target)
         return overlap(logits.sigmoid(), target) + cross_entropy

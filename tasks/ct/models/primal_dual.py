@@ -41,7 +41,7 @@ class PrimalDual(nn.Module):
         if self._start_cut_off is None:
             return sinograms.new_zeros((len(sinograms), 1, geometry.size, geometry.size))
         return filtered_back_projection(
-            sinograms, geometry, hann_window(geometry, self._start_cut_off)
+            sinograms, geometry, hann_window(geometry, self._start_cut_off, sinograms.device)
         )
 
 

@@ -35,7 +35,7 @@ class FbpUnet(nn.Module):
         nn.init.zeros_(self.last.weight)
 
     def forward(self, sinograms: Tensor) -> Tensor:
-        window = hann_window(self._geometry, self._cut_off)
+        window = hann_window(self._geometry, self._cut_off, sinograms.device)
         image = filtered_back_projection(sinograms, self._geometry, window)
         correction: Tensor = self.last(self.unet(self.first(image)))
         return image + correction

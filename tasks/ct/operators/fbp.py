@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -10,9 +11,9 @@ from tasks.ct.geometry import WATER, Geometry
 from tasks.ct.operators.projection import back_project
 
 
-def hann_window(geometry: Geometry, cut_off: float) -> Tensor:
+def hann_window(geometry: Geometry, cut_off: float, device: torch.device | None = None) -> Tensor:
     """A gain for each frequency. It falls to zero at `cut_off` times the detectors' Nyquist."""
-    frequencies = torch.linspace(0, 1, _padded_length(geometry) // 2 + 1)
+    frequencies = torch.linspace(0, 1, _padded_length(geometry) // 2 + 1, device=device)
     return torch.cos(math.pi / 2 * (frequencies / cut_off).clamp(max=1)).square()
 
 
@@ -22,9 +23,9 @@ def filtered_back_projection(sinograms: Tensor, geometry: Geometry, window: Tens
     factor = math.ceil(2 * geometry.cell_mm / geometry.pixel_mm)
     fine = replace(geometry, detectors=factor * geometry.detectors)
     length = _padded_length(geometry)
-    response = _ramp(length) * window.cpu() * _to_finer_centres(length, factor)
+    response = _filter(length, factor, sinograms.device) * window.to(sinograms.device)
     spectrum = torch.fft.rfft(sinograms * _cosines(geometry, sinograms), length)
-    filtered = torch.fft.irfft(spectrum * response.to(spectrum.device), factor * length)
+    filtered = torch.fft.irfft(spectrum * response, factor * length)
     weighted = filtered[..., : fine.detectors] * _cosines(fine, sinograms)
     scale = math.pi / geometry.angles / geometry.pixel_mm**2 / WATER
     return scale * back_project(weighted, fine, by_depth=geometry.beam == "fan")
@@ -32,6 +33,11 @@ def filtered_back_projection(sinograms: Tensor, geometry: Geometry, window: Tens
 
 def _padded_length(geometry: Geometry) -> int:
     return 1 << (2 * geometry.detectors - 1).bit_length()
+
+
+@lru_cache(maxsize=8)
+def _filter(length: int, factor: int, device: torch.device) -> Tensor:
+    return (_ramp(length) * _to_finer_centres(length, factor)).to(device)
 
 
 def _ramp(length: int) -> Tensor:
@@ -48,5 +54,6 @@ def _to_finer_centres(length: int, factor: int) -> Tensor:
 
 
 def _cosines(geometry: Geometry, like: Tensor) -> Tensor:
-    offsets = (torch.arange(geometry.detectors) - (geometry.detectors - 1) / 2) * geometry.cell_mm
+    cells = torch.arange(geometry.detectors, device=like.device)
+    offsets = (cells - (geometry.detectors - 1) / 2) * geometry.cell_mm
     return (1 + (offsets / geometry.source_mm).square()).rsqrt().to(like)
