@@ -8,7 +8,7 @@ PROTOC = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Ipro
 export FLWR_TELEMETRY_ENABLED := 0
 export FLWR_DISABLE_UPDATE_CHECK := 1
 
-.PHONY: install demo test test-install test-long lint reference proto proto-check bench
+.PHONY: install demo test test-install test-long lint reference proto proto-check bench bench-long
 
 install: $(INSTALLED)
 
@@ -21,7 +21,7 @@ demo: install
 	$(BIN)/fedmore simulate angiography --sites 3
 
 test: install
-	$(BIN)/pytest --durations=10
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
 
 test-install: install
 	$(BIN)/pytest -m install
@@ -49,10 +49,11 @@ proto-check: install
 	done
 
 bench: install
-	$(BIN)/python -m benchmarks.step
-	$(BIN)/python -m benchmarks.engines
-	$(BIN)/python -m benchmarks.circulation
-	$(BIN)/python -m benchmarks.rounds
-	$(BIN)/python -m benchmarks.scale
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
-	$(BIN)/python -m benchmarks.projector
+	for name in step peers.ckks peers.flower startup; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+bench-long: bench
+	$(BIN)/fedmore data weights vgg16
+	for name in engines rounds scale circulation projector full_volume "full_step ct" "full_step dbt"; do \
+		$(BIN)/python -m benchmarks.$$name || exit; \
+	done

@@ -1,12 +1,11 @@
 """Our Table 5.9: training and inference in plaintext and with each engine, on random inputs."""
 
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 
 import torch
 
+from benchmarks.timing import median_times
 from fedmore import allocator
 from fedmore.more.key import SharedKey
 from site_agent.training import EncryptedModel, build_model
@@ -14,18 +13,6 @@ from tasks.base import Tensors
 from tasks.registry import load_task
 
 SHAPES = {"angiography": ((1, 256, 256), 1), "mnist": ((1, 28, 28), 10), "wbc": ((9,), 12)}
-SECONDS = 5
-
-
-def median_times(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """In turn, so that all meet the same machine."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    while len(times["plaintext"]) < 8 or sum(map(sum, times.values())) < SECONDS:
-        for name, call in calls.items():
-            began = time.perf_counter()
-            call()
-            times[name].append(time.perf_counter() - began)
-    return {name: statistics.median(seconds[2:]) for name, seconds in times.items()}
 
 
 def measure(name: str) -> None:

@@ -1,39 +1,42 @@
-"""One training step of the PD-WGAN at the thesis's full size, on ciphertext.
+"""One training step on ciphertext at the thesis's full size, of the task that is named: ct or dbt.
 
 It needs 'fedmore data weights vgg16' first.
 """
 
+import sys
 import time
+from typing import Any
 
-import numpy as np
 import psutil
-import torch
 
+from benchmarks.batches import synthetic_batch
 from benchmarks.federation import peak_memory
 from fedmore import allocator
 from fedmore.more.key import SharedKey
-from site_agent.device import choose_device
-from site_agent.training import EncryptedModel, build_model
-from tasks.ct.phantoms import draw_phantom
-from tasks.registry import load_task
+from site_agent.device import choose_device, describe_device
+from site_agent.training import EncryptedModel, initial_weights
+
+SETTINGS: dict[str, dict[str, Any]] = {
+    "ct": {"method": "pd-wgan"},
+    "dbt": {"batch_size": 1, "patches": 1},
+}
 
 
-def main() -> None:
+def main(name: str) -> None:
     allocator.keep_freed_memory()
-    task = load_task({"task": "ct", "preset": "full", "method": "pd-wgan"})
+    task, batch = synthetic_batch({"task": name, "preset": "full", **SETTINGS[name]})
     task.require_resources()
-    random, device = np.random.default_rng(0), choose_device("auto")
-    image = torch.from_numpy(1 + draw_phantom(random).repeat(2, 0).repeat(2, 1) / 1000).float()
-    batch = task.collate([task.augment({"image": image[None]}, random)])
-    weights = build_model(task).state_dict()
+    device, weights = choose_device("auto"), initial_weights(task)
     began = time.perf_counter()
     trained = EncryptedModel(task, SharedKey.generate(), weights, device).train([batch], progress=0)
     moved = max((trained[name].cpu() - weights[name]).abs().max().item() for name in weights)
+    shapes = [tuple(value.shape) for value in batch.values()]
     print(
-        f"One step on {device}: {time.perf_counter() - began:.0f} s, "
-        f"{peak_memory(psutil.Process()) / 1e9:.1f} GB at the peak; weights moved by {moved:.0e}"
+        f"{describe_device(device)} One step of {name} on {shapes}: "
+        f"{time.perf_counter() - began:.0f} s, {peak_memory(psutil.Process()) / 1e9:.1f} GB at the "
+        f"peak; weights moved by {moved:.0e}"
     )
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -1,84 +1,66 @@
-"""One training step of the angiography network: stock PyTorch, our plaintext, and ciphertext."""
+"""One training step of each task on ciphertext, against our plaintext and a stock PyTorch loop."""
 
-import statistics
-import time
+import sys
 from collections.abc import Callable
 from typing import cast
 
-import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from benchmarks.batches import synthetic_batch
+from benchmarks.timing import median_times
 from fedmore import allocator
 from fedmore.more.eigen import EigenEngine
 from fedmore.more.key import SharedKey
 from site_agent.training import EncryptedModel, build_model
 from tasks.angiography.model import Network
-from tasks.angiography.synthetic import draw_angiogram
 from tasks.base import Tensors
-from tasks.registry import load_task
+from tasks.registry import TASKS
 
-STEPS = 40
-WARM_UP = 5
-
-
-def synthetic_batch(size: int, seed: int) -> Tensors:
-    labels = ["LCA", "RCA"] * (size // 2)
-    random = np.random.default_rng(seed)
-    frames = torch.from_numpy(np.stack([draw_angiogram(label, random) for label in labels]))[
-        :, None
-    ]
-    standardised = (frames - frames.float().mean()) / frames.float().std()
-    return {"input": standardised.half(), "target": torch.tensor([[0.0], [1.0]] * (size // 2))}
+_LATE_IN_THE_JOB = 0.9
+"""Its low rate keeps a network from diverging on one batch that is repeated."""
 
 
-def stock_loop() -> Callable[[Tensors], object]:
+def stock_loop(batch: Tensors) -> Callable[[], None]:
     model = torch.nn.Sequential(*Network())
     optimiser = torch.optim.Adam(model.parameters(), 1e-3)
+    frames = batch["input"].float()
 
-    def step(batch: Tensors) -> None:
+    def step() -> None:
         optimiser.zero_grad()
-        binary_cross_entropy_with_logits(model(batch["input"].float()), batch["target"]).backward()
+        binary_cross_entropy_with_logits(model(frames), batch["target"]).backward()
         optimiser.step()
 
     return step
 
 
-def measure(size: int) -> None:
-    # All three get the agent's allocator settings, without which the stock loop is far slower.
-    allocator.keep_freed_memory()
-    torch.set_num_threads(1)
-    task = load_task({"task": "angiography"})
+def measure(name: str) -> None:
+    task, batch = synthetic_batch({"task": name})
     model = build_model(task)
-    optimisers = task.build_optimisers(model, progress=0)
+    optimisers = task.build_optimisers(model, _LATE_IN_THE_JOB)
     encrypted = EncryptedModel(task, SharedKey.generate(), model.state_dict(), torch.device("cpu"))
-    encrypted.engine.begin_training(progress=0)
-    steps = {
-        "stock PyTorch": stock_loop(),
-        "our plaintext": lambda batch: task.train_step(model, optimisers, batch),
-        "ciphertext": encrypted.step,
+    encrypted.engine.begin_training(_LATE_IN_THE_JOB)
+    steps: dict[str, Callable[[], object]] = {
+        "ciphertext": lambda: encrypted.step(batch),
+        "our plaintext": lambda: task.train_step(model, optimisers, batch),
     }
-
-    batches = [synthetic_batch(size, seed) for seed in range(2)]
-    times: dict[str, list[float]] = {name: [] for name in steps}
-    for index in range(WARM_UP + STEPS):
-        for name, step in steps.items():
-            began = time.perf_counter()
-            step(batches[index % len(batches)])
-            times[name].append(time.perf_counter() - began)
+    times = median_times(
+        steps | ({"stock PyTorch": stock_loop(batch)} if name == "angiography" else {})
+    )
     # A lane that had failed would have stopped costing time.
     for lane in cast(EigenEngine, encrypted.engine).weights():
         lane.unwrap()
-
-    medians = {name: statistics.median(seconds[WARM_UP:]) for name, seconds in times.items()}
-    print(
-        f"One step, batch of {size}, one thread, median of {STEPS}; both lanes trained to the end"
+    ours = times.pop("ciphertext")
+    ratios = (
+        f"{ours / seconds:.2f} times {loop} ({seconds * 1000:.3g} ms)"
+        for loop, seconds in times.items()
     )
-    for name, seconds in medians.items():
-        ratio = medians["ciphertext"] / seconds
-        print(f"  {name:14} {seconds * 1000:6.1f} ms   ciphertext takes {ratio:.2f} times this")
+    print(f"A step of {name} on ciphertext takes {', '.join(ratios)}")
 
 
 if __name__ == "__main__":
-    for batch_size in (8, 16):
-        measure(batch_size)
+    # The stock loop gets the agent's allocator settings too, without which it is far slower.
+    allocator.keep_freed_memory()
+    torch.set_num_threads(1)
+    for task_name in sys.argv[1:] or TASKS:
+        measure(task_name)

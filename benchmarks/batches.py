@@ -1,0 +1,26 @@
+"""A batch of a task's own synthetic data, as a site would train on it."""
+
+import tempfile
+from collections.abc import Mapping
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tasks.base import Task, Tensors
+from tasks.fitting import load_task_for
+from tasks.registry import load_task
+from tasks.synthetic import write_synthetic_data
+
+
+def synthetic_batch(values: Mapping[str, Any]) -> tuple[Task[Any], Tensors]:
+    with tempfile.TemporaryDirectory() as name:
+        task, folder = load_task(values), Path(name)
+        size, random = task.settings.batch_size, np.random.default_rng(0)
+        write_synthetic_data(task, folder, max(size, 2), seed=0)
+        task = load_task_for(values, [folder])
+        samples = (
+            sample for record in task.scan(folder).records for sample in task.prepare(record)
+        )
+        return task, task.collate([task.augment(s, random) for s in islice(cycle(samples), size)])

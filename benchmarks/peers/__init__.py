@@ -1,0 +1,1 @@
+"""Other systems, run beside fedmore on the same work."""
