@@ -18,6 +18,8 @@ DATA_COVER = (0.0, 1.0)
 WEIGHT_COVER = (-(2.0**-5), 2.0**-5)
 """Covers of weights: near a fresh network's, so that a cover lane trains like any other."""
 
+_FINER_THAN_THE_GRID = {torch.bfloat16, torch.float32, torch.float64}
+
 
 class Cipher:
     def __init__(self, key: SharedKey, order: int = 2, device: torch.device | str = "cpu") -> None:
@@ -54,11 +56,16 @@ class Cipher:
             noise = noise.pin_memory().to(device, non_blocking=True)
         covers = split_into_blocks(noise.view(order - 1, values.numel()))
         low, high = cover
+        # Each pass over the values counts, so the covers are scaled by way of the mixer.
+        unit = (high - low) / 2**32
+        mixer = torch.cat([self._mixer[:, :1], self._mixer[:, 1:] * unit], dim=1)
         for message, random, target in zip(messages, covers, ciphertext.blocks(), strict=True):
-            lanes = self._mixer.new_empty((order, len(message)))
-            snap_(lanes[0].copy_(message))
-            lanes[1:].copy_(random).mul_((high - low) / 2**32).add_((low + high) / 2)
-            torch.mm(self._mixer, lanes, out=target)
+            lanes = mixer.new_empty((order, len(message)))
+            lanes[0] = message
+            if values.dtype in _FINER_THAN_THE_GRID:
+                snap_(lanes[0])
+            lanes[1:].copy_(random).add_((low + high) / 2 / unit)
+            torch.mm(mixer, lanes, out=target)
         return ciphertext
 
     def decrypt(self, ciphertext: Ciphertext) -> Tensor:

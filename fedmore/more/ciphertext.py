@@ -9,7 +9,7 @@ from torch import Tensor
 GRID = 2.0**-36
 """Values are rounded to multiples of this, which float64 round-off stays well short of."""
 
-BLOCK = 2**14
+BLOCK = 2**15
 """Values handled at a time, so that the steps of a transform find them in the CPU's cache."""
 
 # Float64 numbers around this one are GRID apart, so adding it rounds, in one pass.

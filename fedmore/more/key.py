@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 KEY_BYTES = 32
 
+_ZEROS = bytes(2**18)
+"""Enough for a block of the seal, which would otherwise clear new memory for each."""
+
 
 class SharedKey:
     """32 random bytes that all sites hold and the coordinator never sees."""
@@ -49,5 +52,9 @@ class Keystream:
     def take(self, count: int, dtype: str) -> NDArray[np.integer]:
         """The next `count` integers of a little-endian type such as "<u4"."""
         values = np.empty(count, dtype)
-        self._aes.update_into(bytes(values.nbytes), values.view(np.uint8).data)
+        self._aes.update_into(_zeros(values.nbytes), values.view(np.uint8).data)
         return values
+
+
+def _zeros(size: int) -> bytes | memoryview:
+    return memoryview(_ZEROS)[:size] if size <= len(_ZEROS) else bytes(size)
