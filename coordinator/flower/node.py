@@ -24,6 +24,7 @@ from coordinator.flower.superlink import LinkError, SuperLink
 
 class Node:
     def __init__(self, link: SuperLink) -> None:
+        self._pushed = link.pushed
         private_key, public_key = generate_key_pairs()
         signer = NodeAuthHttpInterceptor(private_key, public_key)
         self._client = FleetHttpClient(link.url, interceptors=[signer], verify=False)
@@ -72,13 +73,14 @@ class Node:
             raise LinkError("The SuperLink has discarded a reply.")
         objects = get_all_nested_objects(reply)
         for object_id in response.objects_to_push:
+            self._pushed[object_id] = objects[object_id].deflate()
             self._client.PushObject(
                 message_pb2.PushObjectRequest(
                     node=self._node,
                     run_id=reply.metadata.run_id,
                     session_id=response.session_id,
                     object_id=object_id,
-                    object_content=objects[object_id].deflate(),
+                    object_content=self._pushed[object_id],
                 )
             )
 

@@ -12,6 +12,7 @@ from flwr.common.constant import SubStatus
 from flwr.common.serde import context_from_proto, run_from_proto
 from flwr.proto.control_pb2 import StartRunRequest
 from flwr.proto.fab_pb2 import Fab
+from flwr.proto.message_pb2 import PullObjectRequest, PullObjectResponse
 from flwr.proto.runtime_pb2 import (
     AcquireTaskRequest,
     PullTaskInputRequest,
@@ -46,13 +47,27 @@ clientapp = "installed:at_each_site"
 """
 
 
+class _GridClient(RuntimeHttpClient):
+    """An object's id is its hash, so one that this process has pushed need not be fetched."""
+
+    def __init__(self, link: SuperLink, token: str) -> None:
+        # Flower's own client would retry a dead link for ever, and interrupt this process on a 401.
+        super().__init__(link.url, interceptors=[RuntimeTokenHttpInterceptor(token)], verify=False)
+        self._pushed = link.pushed
+
+    def PullObject(self, request: PullObjectRequest) -> PullObjectResponse:
+        if content := self._pushed.pop(request.object_id, None):
+            return PullObjectResponse(
+                object_found=True, object_available=True, object_content=content
+            )
+        return super().PullObject(request)
+
+
 @contextmanager
 def hosted_run(link: SuperLink) -> Iterator[tuple[Grid, Context]]:
     """One at a time, since Flower keeps the run's identity in a global."""
     token = _start(link)
-    # Flower's own client would retry a dead link for ever, and interrupt this process on a 401.
-    interceptors = [RuntimeTokenHttpInterceptor(token)]
-    with RuntimeHttpClient(link.url, interceptors=interceptors, verify=False) as client:
+    with _GridClient(link, token) as client:
         task = client.PullTaskInput(PullTaskInputRequest())
         TaskIdentity.task_id = task.task_id
         TaskIdentity.run_id = task.run.run_id

@@ -33,6 +33,8 @@ class SuperLink:
         self.address = free_loopback_address()
         self.url = f"http://{self.address}"
         self.secret = secrets.token_bytes(32)
+        self.pushed: dict[str, bytes] = {}
+        """The parts of replies that this process has put in, until it takes them out again."""
         (folder / "secret").touch(0o600)
         (folder / "secret").write_bytes(self.secret)
         self._child = Child(

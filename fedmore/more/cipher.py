@@ -56,16 +56,14 @@ class Cipher:
             noise = noise.pin_memory().to(device, non_blocking=True)
         covers = split_into_blocks(noise.view(order - 1, values.numel()))
         low, high = cover
-        # Each pass over the values counts, so the covers are scaled by way of the mixer.
-        unit = (high - low) / 2**32
-        mixer = torch.cat([self._mixer[:, :1], self._mixer[:, 1:] * unit], dim=1)
+        middle = self._mixer.new_full((), (low + high) / 2)
         for message, random, target in zip(messages, covers, ciphertext.blocks(), strict=True):
-            lanes = mixer.new_empty((order, len(message)))
+            lanes = self._mixer.new_empty((order, len(message)))
             lanes[0] = message
             if values.dtype in _FINER_THAN_THE_GRID:
                 snap_(lanes[0])
-            lanes[1:].copy_(random).add_((low + high) / 2 / unit)
-            torch.mm(mixer, lanes, out=target)
+            torch.add(middle, lanes[1:].copy_(random), alpha=(high - low) / 2**32, out=lanes[1:])
+            torch.mm(self._mixer, lanes, out=target)
         return ciphertext
 
     def decrypt(self, ciphertext: Ciphertext) -> Tensor:

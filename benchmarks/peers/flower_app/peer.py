@@ -37,7 +37,8 @@ def make_site(context: Context) -> Client:
     return Site(context).to_client()
 
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 # Flower offers SecAgg+ only with its older kind of client.
 secure_client = ClientApp(client_fn=make_site, mods=[secaggplus_mod])
 
