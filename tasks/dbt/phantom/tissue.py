@@ -98,13 +98,13 @@ def _masses(random: Generator) -> list[Lump]:
 
 
 def _distractors(random: Generator) -> list[Lump]:
-    """Islands as large and bright as masses, but vague and drawn out; and calcifications."""
+    """Islands as large and bright as masses, but with vague edges; and calcifications."""
     islands = [
         Lump(
             _place(random),
-            radii_mm=random.uniform(4, 9) * random.permutation([0.6, 1.0, random.uniform(1.3, 2)]),
-            density=random.uniform(1.1, 1.9),
-            edge_mm=random.uniform(1.5, 3),
+            radii_mm=random.uniform(3.5, 8) * random.uniform([0.7, 0.9, 1], [1, 1.1, 1.5]),
+            density=random.uniform(1.4, 2.4),
+            edge_mm=random.uniform(2, 3.5),
             lobulation=random.uniform(0.15, 0.3),
             spicules=0,
             is_mass=False,
