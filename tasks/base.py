@@ -45,8 +45,8 @@ class Task(ABC, Generic[Settings]):
     """No parameter may grow past this size. The seal's precision is this times 2^-30."""
     synthetic_samples: ClassVar[int] = 300
     """How many to make up when no data is given."""
-    sufficient_label: ClassVar[str | None] = None
-    """A label that every sample may have, and still leave something to learn."""
+    sufficient_labels: ClassVar[tuple[str, ...]] = ()
+    """Those that every sample may have, and still leave something to learn."""
     brief_columns: ClassVar[tuple[str, ...]] = ()
     """Those of a prediction that are printed as text, if there are too many for a table."""
 

@@ -2,9 +2,11 @@
 
 import csv
 import re
+import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from tasks.catalogue import Skipped, Unusable
 from tasks.dbt.data.entries import Entry
 from tasks.dbt.data.listing import entries_to_search
 from tasks.dbt.data.loading import load_view
+from tasks.dbt.data.names import ViewName
 from tasks.dbt.data.stacks import open_stack
 from tasks.dbt.detection import Reading, read_views
 from tasks.dbt.findings import Finding, as_boxes
@@ -37,9 +40,9 @@ DBTEX_COLUMNS = (
     "Score",
 )
 
-_DOUBT = "its side is in doubt, as its tag and its pixels disagree: state its view in a table"
+_TITLE_LETTERS = 50
 _NO_FINDING = dict.fromkeys(
-    ("score", "x", "y", "z", "width", "height", "depth", "o_clock", "nipple_mm")
+    ("score", "slice", "x", "y", "z", "width", "height", "depth", "o_clock", "nipple_mm")
 )
 
 Row = dict[str, Any]
@@ -75,25 +78,38 @@ def _search_study(
         except FedmoreError as error:
             yield Unusable(entry.path, str(error))
     readings = read_views([view for _, view, _ in loaded], infer, settings)
-    for (entry, _, orientation), reading in zip(loaded, readings, strict=True):
-        name = f"{entry.patient} {orientation.name}".strip()
+    names = _told_apart(orientation.name for *_, orientation in loaded)
+    for (entry, _, orientation), reading, view in zip(loaded, readings, names, strict=True):
+        name = f"{entry.patient} {view}".strip()
         folder.mkdir(parents=True, exist_ok=True)
         picture = unused_path(folder, re.sub(r"[^\w-]+", "_", name)[:100], ".png")
-        draw_overlay(reading.placed, reading.findings, name).savefig(picture)
-        is_measured = bool(open_stack(entry.path).pixel_mm)
+        title = "\n".join([name, *textwrap.wrap(orientation.doubt, _TITLE_LETTERS)])
+        draw_overlay(reading.placed, reading.findings, title).savefig(picture)
+        is_measured = bool(open_stack(entry.path).pixel_mm) and not orientation.doubt
         described = [_describe(finding, reading, is_measured) for finding in reading.findings]
         for finding in described or [_NO_FINDING]:
             yield {
                 "path": str(entry.path),
                 "patient": entry.patient,
                 "study": entry.study,
-                "view": str(orientation.name),
+                "view": view,
                 "side": {1: "left", -1: "right"}.get(orientation.side),
                 **finding,
                 "two_views": reading.partner is not None,
                 "picture": str(picture),
-                "caution": _DOUBT if orientation.in_doubt else None,
+                "caution": orientation.doubt or None,
             }
+
+
+def _told_apart(names: Iterable[ViewName]) -> Iterator[str]:
+    """DBTex knows a volume by its study and view, so a view that was taken again gets a digit."""
+    taken: set[ViewName] = set()
+    for name in names:
+        spare = (replace(name, repeat=str(n)) for n in count(1))
+        if name in taken and name.projection:
+            name = next(other for other in spare if other not in taken)
+        taken.add(name)
+        yield str(name)
 
 
 def _describe(finding: Finding, reading: Reading, is_measured: bool) -> Row:
@@ -106,6 +122,7 @@ def _describe(finding: Finding, reading: Reading, is_measured: bool) -> Row:
     depth, height, width = map(int, size)
     return {
         "score": round(finding.score, 4),
+        "slice": round(centre[0]),
         "x": x,
         "y": y,
         "z": z,

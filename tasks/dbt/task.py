@@ -13,7 +13,7 @@ from torch.nn import functional
 from fedmore.totals import Totals, pool
 from tasks.base import Infer, Output, Task, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
-from tasks.dbt.data.entries import WITH_MASSES, Entry
+from tasks.dbt.data.entries import MARKED, Entry
 from tasks.dbt.data.listing import scan_views
 from tasks.dbt.data.loading import load_view
 from tasks.dbt.detection import read_views
@@ -33,8 +33,8 @@ from tasks.vgg import require_weights
 class Dbt(Task[DbtSettings]):
     weight_bound = 32.0
     synthetic_samples = 360
-    sufficient_label = WITH_MASSES
-    brief_columns = ("picture", "view", "score", "o_clock", "nipple_mm", "x", "y", "z")
+    sufficient_labels = MARKED
+    brief_columns = ("path", "view", "score", "slice", "o_clock", "nipple_mm", "picture")
 
     def require_resources(self) -> None:
         if self.settings.encoder == "vgg16" and not self.settings.start_from:

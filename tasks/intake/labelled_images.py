@@ -1,11 +1,11 @@
 """Images with one label each, listed in `labels.csv` or sorted into a folder for each label."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fedmore.errors import FedmoreError
 from tasks.catalogue import SPLIT_SPELLINGS, Catalogue, Record, Skipped
+from tasks.intake.copies import without_copies
 from tasks.intake.files import files_under, folder_names, require_folder, split_named_in
 from tasks.intake.images import content_digest, is_image, patient_id
 from tasks.intake.names import category_name
@@ -27,7 +27,8 @@ def scan_labelled_images(root: Path, labels: Sequence[str]) -> Catalogue:
         raise FedmoreError(f"{root} has both {tables[0].name} and {tables[1].name}.", "Keep one.")
     table = tables[0] if tables else None
     found = list(_from_table(table, spellings) if table else _from_folders(root, spellings))
-    found = list(_without_copies(found))
+    skipped = [entry for entry in found if isinstance(entry, Skipped)]
+    found = [*without_copies(entry for entry in found if isinstance(entry, Record)), *skipped]
     records = [entry for entry in found if isinstance(entry, Record)]
     if not records:
         raise FedmoreError(
@@ -89,25 +90,6 @@ def _from_folders(root: Path, labels: Mapping[str, str]) -> Iterator[Record | Sk
         label = next(labels[name] for name in folders if name in labels)
         patient = patient_id(path) or next((n for n in folders if n not in no_patient), "")
         yield Record(path, _patient(path, patient), split_named_in(folders), {"label": label})
-
-
-def _without_copies(found: list[Record | Skipped]) -> Iterator[Record | Skipped]:
-    """One image under two patients could end up on both sides of a split."""
-    records = sorted((e for e in found if isinstance(e, Record)), key=lambda record: record.path)
-    sizes = Counter(record.path.stat().st_size for record in records)
-    firsts: dict[str, Record] = {}
-    for record in records:
-        may_be_copy = sizes[record.path.stat().st_size] > 1
-        first = firsts.setdefault(content_digest(record.path), record) if may_be_copy else record
-        if first.fields != record.fields or {first.split, record.split} == {"train", "test"}:
-            what = "labels" if first.fields != record.fields else "splits"
-            raise FedmoreError(
-                f"{first.path} and {record.path} are the same image, with different {what}.",
-                "Remove the one that is wrong.",
-            )
-        same = first.patient == record.patient
-        yield record if same else Skipped(record.path, f"a copy of {first.path}")
-    yield from (entry for entry in found if isinstance(entry, Skipped))
 
 
 def _patient(path: Path, known: str) -> str:

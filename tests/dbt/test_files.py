@@ -9,11 +9,13 @@ import pydicom
 import pytest
 
 from fedmore.errors import FedmoreError
+from tasks.base import Output
 from tasks.dbt.data.names import ViewName
 from tasks.inspection import inspect
 from tasks.registry import load_task
 from tests.support.dbt import (
     BOX_HEADER,
+    bright_spots,
     plain_breast,
     save_picture,
     save_table,
@@ -95,10 +97,9 @@ def test_a_volume_is_never_whole_in_memory(tmp_path):
     assert peak < pixels.size * pixels.itemsize / 2
 
 
-def test_the_archives_folder_names_are_found_and_what_is_absent_is_said(left, tmp_path):
-    (tmp_path / "P1/study/1.000000-NA-32081").mkdir(parents=True)
-    for name in ("1-1.dcm", "1-2.dcm", "1-3.dcm"):
-        shutil.copy(left / "P1/1-1.dcm", tmp_path / "P1/study/1.000000-NA-32081" / name)
+def test_the_archives_folder_names_are_found_and_what_is_absent_is_said(tmp_path):
+    for i in (1, 2, 3):
+        save_volume(tmp_path / f"P1/study/1.000000-NA-32081/1-{i}.dcm", plain_breast([MASS]) * i)
     views = ("lcc", "lcc1", "lcc2", "rcc")
     rows = [
         ["P1", "S1", v, f"DBT/P1/study/1.000000-32081/1-{i}.dcm"] for i, v in enumerate(views, 1)
@@ -173,6 +174,54 @@ def test_masks_give_outlines_and_boxes(tmp_path, listed):
         [[90, 70], [10, 10]],
     ]
     assert np.array_equal(view.outlines, view.image > 3)
+
+
+def test_a_mask_of_zeros_and_ones_counts_and_one_of_the_whole_breast_is_refused(tmp_path):
+    pixels = plain_breast([MASS])[6]
+    save_picture(tmp_path / "a.png", pixels)
+    save_picture(tmp_path / "a_mask.png", (pixels > 800) * 4)
+    assert len(views_in(tmp_path, picture_height_mm=60)[0].masses) == 1
+    save_picture(tmp_path / "a_mask.png", (pixels < 800) * 1020)
+    with pytest.raises(FedmoreError, match="covers most of the breast"):
+        views_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "message"),
+    [
+        (["ROI mask"], [["a.png", 25, 45, 10, 10, "m.png"]], "has the column roi_mask"),
+        ([], [["a.png", 0.3, 0.4, 0.1, 0.1]], "in pixels, not in shares"),
+        ([], [["a.png", 25, 45, 10, 10], ["", 9, 60, 8, 8]], "line 3: the path is empty"),
+        (["mask"], [["a.png", 9, 60, 8, 8, ""], ["a.png", *[""] * 4, "m.png"]], "line 3: some"),
+    ],
+)
+def test_a_table_that_would_lose_a_mass_is_refused(tmp_path, header, rows, message):
+    for name in ("a.png", "m.png"):
+        save_picture(tmp_path / name, plain_breast([MASS])[6])
+    save_table(tmp_path / "t.csv", ["path", "x", "y", "width", "height", *header], *rows)
+    with pytest.raises(FedmoreError, match=message):
+        TASK.scan(tmp_path)
+
+
+def test_one_patients_pictures_stay_together_and_copies_are_left_out(tmp_path):
+    names = ["case7/2019_LCC", "case7/2021_LCC", "case8_left_CC", "case8_visit2_L_MLO", "case9_cc"]
+    for number, name in enumerate(names):
+        pixels = plain_breast([MASS])[3 + min(number, 3)]
+        save_picture(tmp_path / f"{name}.png", pixels)
+        save_picture(tmp_path / f"{name}_mask.png", (pixels > 800) * 1020)
+    catalogue = TASK.scan(tmp_path)
+    assert [record.patient for record in catalogue.records] == ["case7", "case7", "case8", "case8"]
+    assert [entry.path.stem for entry in catalogue.skipped] == ["case9_cc"]
+
+
+def test_a_view_taken_twice_is_told_apart_and_a_sideways_one_gets_no_place(tmp_path):
+    for name in "ab":
+        save_volume(tmp_path / f"in/{name}.dcm", plain_breast([MASS]))
+    save_volume(tmp_path / "in/c.dcm", plain_breast([MASS]).swapaxes(1, 2), patient="P2")
+    a, b, c = TASK.predict_into(bright_spots, [tmp_path / "in"], Output(tmp_path / "out"))
+    assert [(row["view"], row["caution"]) for row in (a, b)] == [("lcc", None), ("lcc1", None)]
+    assert a["slice"] == pytest.approx(MASS[0], abs=1)
+    assert (c["o_clock"], c["nipple_mm"], "turn it" in c["caution"]) == (None, None, True)
 
 
 @pytest.mark.parametrize(

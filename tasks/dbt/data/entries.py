@@ -8,7 +8,8 @@ from typing import Self
 from tasks.catalogue import Record, Split
 from tasks.dbt.data.names import ViewName
 
-WITH_MASSES = "with masses"
+MARKED = ("with masses", "with a mask")
+"""A mask may be empty, which only reading it shows."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Entry:
             "study": self.study,
             "view": str(self.name),
             "boxes": json.dumps([asdict(box) for box in sorted(self.boxes, key=repr)]),
-            "label": WITH_MASSES if self.boxes or self.masks else "without masses",
+            "label": MARKED[not self.boxes] if self.boxes or self.masks else "without masses",
         }
         return Record(
             self.path, self.patient, self.split, fields, companions=tuple(sorted(self.masks))

@@ -1,6 +1,5 @@
 """Finding a folder's images, and their boxes or masks."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,24 +9,27 @@ from fedmore.errors import FedmoreError
 from tasks.catalogue import Catalogue, Record, Skipped, Unusable
 from tasks.dbt.data.bcs import BIOPSIED, PATH_COLUMNS, read_bcs
 from tasks.dbt.data.entries import Entry
-from tasks.dbt.data.names import ViewName
-from tasks.dbt.data.rows import BOX_COLUMNS, box_of, file_of, study_of, view_of
-from tasks.dbt.data.stacks import is_stack, open_stack
+from tasks.dbt.data.file_names import stem_and_role, unlisted_entry
+from tasks.dbt.data.rows import (
+    BOX_COLUMNS,
+    MASK_COLUMNS,
+    read_listed,
+)
+from tasks.dbt.data.stacks import is_stack
+from tasks.intake.copies import without_copies
 from tasks.intake.files import files_under, folder_names, require_folder, split_named_in
 from tasks.intake.names import category_name
-from tasks.intake.numbers import Numbers
-from tasks.intake.table_records import is_table, stated_patient, stated_split
+from tasks.intake.table_records import is_table
 from tasks.intake.tables import NoHeaderError, Table, read_table
 
 _FILE_COLUMNS = ("path", *PATH_COLUMNS)
 _HEADERS = (
     ("path", *BOX_COLUMNS),
-    ("path", "mask"),
+    *(("path", column) for column in MASK_COLUMNS),
     ("view", *BOX_COLUMNS),
     ("view", *BIOPSIED),
     *(("view", column) for column in PATH_COLUMNS),
 )
-_ROLE = re.compile(r"(.*?)(?:[\W_](full|mask)(?:[\W_]\d+)?)?(?:\.[a-z]+(?:\.gz)?)?", re.IGNORECASE)
 
 
 def scan_views(path: Path) -> Catalogue:
@@ -40,8 +42,13 @@ def scan_views(path: Path) -> Catalogue:
             "List them in a table with the columns path, x, y, width and height, "
             "or add BCS-DBT's tables, or put NAME_mask.png beside each NAME.png.",
         )
-    records = [replace(e, patient=category_name(e.patient)).to_record() for e in entries]
-    catalogue = Catalogue.build(path, records, [e for e in found if isinstance(e, Skipped)])
+    kept = list(
+        without_copies(replace(e, patient=category_name(e.patient)).to_record() for e in entries)
+    )
+    records = [record for record in kept if isinstance(record, Record)]
+    catalogue = Catalogue.build(
+        path, records, [e for e in (*found, *kept) if isinstance(e, Skipped)]
+    )
     return replace(catalogue, records=tuple(sorted(catalogue.records, key=_breast)))
 
 
@@ -59,8 +66,9 @@ def entries_to_search(path: Path) -> Iterator[Entry | Skipped]:
     listed = {e.path.resolve(): e for e in _listed(tables) if isinstance(e, Entry)}
     for file in files:
         try:
-            study = open_stack(file).study
-            yield listed.get(file.resolve()) or Entry(file, patient_of(file), study)
+            yield listed.get(file.resolve()) or unlisted_entry(
+                file, path if path.is_dir() else path.parent
+            )
         except FedmoreError as error:
             yield Unusable(file, str(error))
 
@@ -77,6 +85,8 @@ def list_entries(path: Path) -> list[Entry | Skipped]:
         found += [] if table else [Skipped(file, "not a table of images or boxes")]
     if not tables:
         return [*found, *_beside_masks(path)]
+    if not any({"x", *MASK_COLUMNS, *BIOPSIED} & set(table.columns) for table in tables):
+        raise FedmoreError(f"{tables[0].path} lists files, and no table gives boxes.", "Add it.")
     found += _listed(tables)
     if path.is_dir():
         used = {e.path.resolve() for e in found}
@@ -107,12 +117,12 @@ def _first_with(path: Path, columns: Sequence[str]) -> Table | None:
 
 
 def _is_searchable(path: Path) -> bool:
-    return is_stack(path) and _stem_and_role(path)[1] != "mask"
+    return is_stack(path) and stem_and_role(path)[1] != "mask"
 
 
 def _listed(tables: list[Table]) -> Iterator[Entry | Skipped]:
     others = [table for table in tables if "path" not in table.columns]
-    yield from _with_paths([table for table in tables if table not in others])
+    yield from read_listed([table for table in tables if table not in others])
     yield from read_bcs(
         paths=[table for table in others if set(PATH_COLUMNS) & set(table.columns)],
         boxes=[table for table in others if set(BOX_COLUMNS) <= set(table.columns)],
@@ -120,32 +130,11 @@ def _listed(tables: list[Table]) -> Iterator[Entry | Skipped]:
     )
 
 
-def _with_paths(tables: list[Table]) -> list[Entry]:
-    entries: dict[Path, Entry] = {}
-    for table in tables:
-        numbers = Numbers(table)
-        for row in table.rows:
-            path = file_of(row, "path")
-            patient = stated_patient(row) or patient_of(path)
-            new = Entry(path, patient, study_of(row), view_of(row), stated_split(row))
-            entry = entries.setdefault(path.resolve(), new)
-            if replace(entry, path=path, boxes=[], masks=[]) != new:
-                raise FedmoreError(
-                    f"{row.place} lists {path} again, with another patient, study, view or split.",
-                    "Make its rows agree.",
-                )
-            if (box := box_of(row, numbers)) and box not in entry.boxes:
-                entry.boxes.append(box)
-            if row.cells.get("mask") and (mask := file_of(row, "mask")) not in entry.masks:
-                entry.masks.append(mask)
-    return list(entries.values())
-
-
 def _beside_masks(root: Path) -> Iterator[Entry | Skipped]:
     images: dict[Path, tuple[Path, str]] = {}
     masks: dict[tuple[Path, str], list[Path]] = {}
     for path in filter(is_stack, files_under(root)):
-        stem, role = _stem_and_role(path)
+        stem, role = stem_and_role(path)
         if role == "mask":
             masks.setdefault((path.parent, stem), []).append(path)
         else:
@@ -153,25 +142,11 @@ def _beside_masks(root: Path) -> Iterator[Entry | Skipped]:
     for path, key in images.items():
         if key in masks:
             split = split_named_in(folder_names(path, root))
-            yield Entry(path, patient_of(path), split=split, masks=masks[key])
+            yield replace(unlisted_entry(path, root), split=split, masks=masks[key])
         else:
             yield Skipped(path, "it has no mask, and no table lists it")
     for key in masks.keys() - images.values():
         yield Skipped(masks[key][0], "a mask without its image")
-
-
-def patient_of(path: Path) -> str:
-    """DICOM's, or else the file's name up to the view."""
-    return (
-        open_stack(path).patient
-        or ViewName.of_file_name(_stem_and_role(path)[0])[0]
-        or (path.parent.name)
-    )
-
-
-def _stem_and_role(path: Path) -> tuple[str, str]:
-    parts = _ROLE.fullmatch(path.name)
-    return (parts[1], (parts[2] or "").casefold()) if parts else (path.name, "")
 
 
 def _breast(record: Record) -> tuple[str, ...]:

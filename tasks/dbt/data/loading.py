@@ -10,7 +10,7 @@ from scipy import ndimage
 from fedmore.errors import FedmoreError
 from tasks.dbt.data.entries import Entry
 from tasks.dbt.data.masses import marked_box, outlined_boxes, read_masks
-from tasks.dbt.data.orientation import Orientation
+from tasks.dbt.data.orientation import WRONG_SIDE, Orientation
 from tasks.dbt.data.shrinking import find_breast, shrink, source_mm, working_shape
 from tasks.dbt.data.stacks import Stack, open_stack
 from tasks.dbt.settings import DbtSettings
@@ -18,6 +18,7 @@ from tasks.dbt.view import AIR, Boxes, View
 from tasks.intake.decoding import Frame
 
 _BRIGHTEST = 8.0
+_MOST_MASKED = 0.6
 
 
 def load_view(entry: Entry, settings: DbtSettings) -> tuple[View, Orientation]:
@@ -27,12 +28,19 @@ def load_view(entry: Entry, settings: DbtSettings) -> tuple[View, Orientation]:
     slabs = shrink(stack, shape)
     inside = find_breast(stack, slabs, settings.pixel_mm)
     orientation = Orientation.of(stack, entry.name, inside)
+    if entry.boxes and orientation.doubt == WRONG_SIDE:
+        raise FedmoreError(f"{entry.boxes[0].place}: for {entry.path}, {WRONG_SIDE}.")
     axes = tuple(axis for axis, flips in enumerate(orientation.stored_flips) if flips)
     inside = np.flip(inside[None], axes)
     crop = slice(None), *ndimage.find_objects(inside[0] * 1)[0]
     outlines = np.zeros((0, 0, 0), bool)
     if entry.masks:
         outlines = np.flip(read_masks(entry.masks, stack, shape), axes)[crop]
+        if outlines[:, inside[crop][0]].mean() > _MOST_MASKED:
+            raise FedmoreError(
+                f"The mask {entry.masks[0]} covers most of the breast.",
+                "It should be zero but for masses.",
+            )
 
     voxel_mm = pixel_mm * stack.shape / shape
     corner = np.array([0, crop[1].start, crop[2].start]) * voxel_mm / pixel_mm

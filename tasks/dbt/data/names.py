@@ -16,7 +16,9 @@ _PROJECTIONS = {
     **dict.fromkeys(("mlo", "mediolateraloblique", "r10226", CODES["mlo"]), "mlo"),
 }
 _VIEW = re.compile(rf"({'|'.join(SIDES)})?({'|'.join(_PROJECTIONS)})(\d?)")
-_IN_FILE_NAME = re.compile(r"(?:^|[\W_])((?:left|right|l|r)[\W_]?(?:cc|mlo)\d?)(?:$|[\W_])")
+VIEW_IN_FILE_NAME = re.compile(
+    r"(?<![a-z])(?:(?:left|right|l|r)[\W_]?)?(?:cc|mlo)\d?(?![a-z\d])", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,9 @@ class ViewName:
         return cls(SIDES.get(plain, "")) if plain in {"", *SIDES} else None
 
     @classmethod
-    def of_file_name(cls, name: str) -> tuple[str, Self]:
-        """What comes before the view, which names the patient, and the view."""
-        if found := _IN_FILE_NAME.search(name.casefold()):
-            return name[: found.start()], cls.parse(found[1]) or cls()
-        return name, cls()
+    def of_file_name(cls, name: str) -> Self:
+        found = VIEW_IN_FILE_NAME.search(name)
+        return (cls.parse(found[0]) if found else None) or cls()
 
     @classmethod
     def of_header(cls, header: Dataset) -> Self:

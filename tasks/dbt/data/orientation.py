@@ -10,6 +10,10 @@ from scipy import ndimage
 from tasks.dbt.data.names import ViewName
 from tasks.dbt.data.stacks import Stack
 
+WRONG_SIDE = "its side is in doubt, as its tag and its pixels disagree: state its view in a table"
+
+_SIDEWAYS = "its chest wall is at the top or the bottom, so its findings have no place: turn it"
+_ONE_SLICE = "it is one slice of a volume, and was searched alone: give the volume as one file"
 _USUAL_DEGREES = {"cc": 0.0, "mlo": 45.0}
 
 
@@ -20,8 +24,8 @@ class Orientation:
     """As stored: whether the chest wall is at the first column."""
     turned: bool
     """Whether it is shown, and its boxes are counted, half a turn from how it is stored."""
-    in_doubt: bool
-    """Whether the side rests on a tag that the pixels contradict."""
+    doubt: str
+    """Why a place in it cannot be trusted to be that place in the breast, if it cannot."""
     reversed: bool
     """Whether its slices run from the paddle to the detector."""
     degrees: float
@@ -38,7 +42,8 @@ class Orientation:
         if only_tagged and name.projection == "mlo":
             turned = not _is_upright(breast)
             name = ViewName("l" if faces_right != turned else "r", name.projection)
-        in_doubt = turned and only_tagged and name.projection != "mlo"
+        doubt = WRONG_SIDE if turned and only_tagged and name.projection != "mlo" else ""
+        doubt = _SIDEWAYS if _is_sideways(breast) else _ONE_SLICE if stack.is_one_slice else doubt
         degrees, is_reversed = _USUAL_DEGREES.get(name.projection, np.nan), False
         if stack.step is not None and name.side and name.projection:
             leftward, _, upward = stack.step / np.linalg.norm(stack.step)
@@ -46,11 +51,11 @@ class Orientation:
             is_reversed = bool(upward < 0)
             measured = float(np.degrees(np.arctan2(abs(leftward), abs(upward))))
             degrees = measured if name.projection == "mlo" and 20 <= measured <= 70 else degrees
-        return cls(name, faces_right, turned, in_doubt, is_reversed, degrees)
+        return cls(name, faces_right, turned, doubt, is_reversed, degrees)
 
     @property
     def side(self) -> int:
-        return 0 if self.in_doubt else {"l": 1, "r": -1}.get(self.name.side, 0)
+        return 0 if self.doubt else {"l": 1, "r": -1}.get(self.name.side, 0)
 
     @property
     def stored_flips(self) -> tuple[bool, bool, bool]:
@@ -67,3 +72,12 @@ def _is_upright(breast: NDArray[np.bool_]) -> bool:
     """The nipple is then nearer the lower edge than the armpit's."""
     widths = breast.sum(1)
     return bool(np.average(np.arange(len(widths)), weights=widths**2.0) > len(widths) / 2)
+
+
+def _is_sideways(breast: NDArray[np.bool_]) -> bool:
+    """The chest wall is the one straight edge."""
+    near = max(min(breast.shape) // 30, 1)
+    sides = max(breast[:, :near].any(1).mean(), breast[:, -near:].any(1).mean())
+    return bool(
+        sides < 0.6 and max(breast[:near].any(0).mean(), breast[-near:].any(0).mean()) > 0.85
+    )

@@ -1,15 +1,51 @@
-"""Reading one row of a table of boxes."""
+"""Reading the rows of a table of boxes or masks."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fedmore.errors import FedmoreError
-from tasks.dbt.data.entries import Marked
+from tasks.dbt.data.entries import Entry, Marked
+from tasks.dbt.data.file_names import unlisted_entry
 from tasks.dbt.data.names import SIDES, ViewName
 from tasks.intake.numbers import Numbers
-from tasks.intake.table_records import choice
-from tasks.intake.tables import Row
+from tasks.intake.table_records import choice, stated_patient, stated_split
+from tasks.intake.tables import Row, Table
 
 BOX_COLUMNS = ("x", "y", "width", "height")
+MASK_COLUMNS = ("mask", "mask_path", "mask_file")
+
+
+def read_listed(tables: Sequence[Table]) -> list[Entry]:
+    """From tables that have a path in each row."""
+    entries: dict[Path, Entry] = {}
+    kinds: dict[Path, tuple[bool, bool]] = {}
+    for table in tables:
+        numbers = Numbers(table)
+        if strays := sorted({c for c in table.columns if "mask" in c} - set(MASK_COLUMNS)):
+            raise FedmoreError(
+                f"{table.path} has the column {strays[0]}.", "Call it mask, or remove it."
+            )
+        for row in table.rows:
+            new = _entry(row)
+            entry = entries.setdefault(new.path.resolve(), new)
+            if replace(entry, path=new.path, boxes=[], masks=[]) != new:
+                raise FedmoreError(
+                    f"{row.place} lists {new.path} again, "
+                    "with another patient, study, view or split.",
+                    "Make its rows agree.",
+                )
+            box = box_of(row, numbers)
+            mask = next((_file(row, c) for c in MASK_COLUMNS if row.cells.get(c)), None)
+            kind = bool(box), bool(mask)
+            if any(kind) and kinds.setdefault(entry.path, kind) != kind:
+                raise FedmoreError(
+                    f"{row.place}: some masses of {new.path} have a box or a mask, and others not.",
+                    "Give each of an image's masses a box, or each a mask, or each both.",
+                )
+            entry.boxes += [box] if box and box not in entry.boxes else []
+            entry.masks += [mask] if mask and mask not in entry.masks else []
+    return list(entries.values())
 
 
 def view_of(row: Row) -> ViewName:
@@ -43,12 +79,26 @@ def box_of(row: Row, numbers: Numbers) -> Marked | None:
             f"{row.place}: the box lacks some of x, y, width and height.",
             "Give all four, or none for an image without a mass.",
         )
-    if min(width, height, 1 if depth is None else depth) <= 0:
-        raise FedmoreError(f"{row.place}: the box has no size.", "Give sizes above zero.")
+    if min(width, height, 1 if depth is None else depth) < 1:
+        raise FedmoreError(
+            f"{row.place}: the box has no size.", "Give it in pixels, not in shares."
+        )
     return Marked(x, y, width, height, middle, depth, row.place)
 
 
-def file_of(row: Row, column: str) -> Path:
+def _entry(row: Row) -> Entry:
+    path = _file(row, "path")
+    known = (
+        Entry(path, stated_patient(row))
+        if stated_patient(row)
+        else unlisted_entry(path, row.path.parent)
+    )
+    return Entry(path, known.patient, study_of(row) or known.study, view_of(row), stated_split(row))
+
+
+def _file(row: Row, column: str) -> Path:
+    if not row.cells[column]:
+        raise FedmoreError(f"{row.place}: the {column} is empty.", "Repeat it in every row.")
     path = row.path.parent / row.cells[column].replace("\\", "/")
     if not path.is_file():
         raise FedmoreError(

@@ -30,6 +30,8 @@ class Stack:
     patient: str = ""
     study: str = ""
     is_dicom_volume: bool = False
+    is_one_slice: bool = False
+    """Whether it is part of a volume that has a file for each slice."""
     step: Vector | None = None
     """From one slice to the next, in the patient's coordinates."""
 
@@ -77,6 +79,7 @@ def _dicom(path: Path) -> Stack:
         patient=str(header.get("PatientID") or "").strip(),
         study=str(header.get("StudyInstanceUID") or ""),
         is_dicom_volume=count > 1,
+        is_one_slice=count == 1 and first is not None,
         step=step if step.any() else None,
     )
 
@@ -96,6 +99,10 @@ def _nifti(path: Path) -> Stack:
     if any(side > 1 for side in image.shape[3:]) or len(image.shape) < 2:
         raise ValueError(f"it has the shape {image.shape}, and is not one volume")
     columns, rows, count = (*image.shape, 1)[:3]
+    if count > min(rows, columns):
+        raise ValueError(
+            f"it has the shape {image.shape}, where columns, rows and slices are wanted"
+        )
     voxels = image.dataobj.reshape((columns, rows, count))
     unit = _NIFTI_UNITS_MM.get(image.header.get_xyzt_units()[0], 1)
     across, down, through = (unit * float(z) for z in (*image.header.get_zooms(), 1)[:3])
@@ -105,7 +112,7 @@ def _nifti(path: Path) -> Stack:
         lambda: (np.asarray(voxels[:, :, k], np.float32).T for k in range(count)),
         pixel_mm=(down, across),
         slice_mm=through or 1,
-        name=ViewName.of_file_name(path.name)[1],
+        name=ViewName.of_file_name(path.name),
     )
 
 
@@ -114,5 +121,5 @@ def _picture(path: Path) -> Stack:
         turned = image.getexif().get(ExifTags.Base.Orientation) in _TURNED_BY_EXIF
         rows, columns = image.size if turned else image.size[::-1]
         shape = getattr(image, "n_frames", 1), rows, columns
-    name = ViewName.of_file_name(path.name)[1]
+    name = ViewName.of_file_name(path.name)
     return Stack(path, shape, lambda: images.picture_frames(path), name=name)
