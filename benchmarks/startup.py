@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-FEDMORE = Path(sys.executable).with_name("fedmore")
+FEDMORE = str(Path(sys.executable).with_name("fedmore"))
 
 
 def seconds_to_help() -> float:

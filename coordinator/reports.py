@@ -74,7 +74,7 @@ def _status(parts: Parts, job: JobRow) -> JobStatus:
     elif state == State.RUNNING:
         state, detail = State.WAITING, "the coordinator is restarting"
     elif state == State.QUEUED and (ahead := parts.jobs.next_round()[0]) != job.name:
-        detail = f"{ahead} is running"
+        detail = f"behind {ahead}"
     return JobStatus(
         job=job.name,
         settings=job.settings,

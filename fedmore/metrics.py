@@ -1,12 +1,15 @@
 """What metrics' names say: which lead a report, and which way is better."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 COUNTS = ("samples", "masses", "reporting_sites", "data_range_hu")
 
 _HEADLINE = ("accuracy", "auc", "mean_mape", "psnr", "ssim", "mean_sensitivity")
-_LOWER_IS_BETTER = ("loss", "error", "brier", "mape", "distance")
+_LOWER_IS_BETTER = re.compile(
+    r"loss|error|distance|hausdorff|(?<![a-z])(brier|mape|mae|r?mse|rms|nll|hd|assd)(?![a-z])"
+)
 
 
 def scores(metrics: Mapping[str, Any]) -> dict[str, float]:
@@ -18,8 +21,16 @@ def headline(metrics: Mapping[str, Any]) -> list[str]:
     return [name for name in _HEADLINE if name in metrics] or list(scores(metrics))[:2]
 
 
+def is_lower_better(name: str) -> bool:
+    return bool(_LOWER_IS_BETTER.search(name))
+
+
 def is_better(name: str, new: float, old: float) -> bool:
-    return new < old if name.endswith(_LOWER_IS_BETTER) else new > old
+    return new < old if is_lower_better(name) else new > old
+
+
+def best_of(name: str) -> str:
+    return f"the {'lowest' if is_lower_better(name) else 'highest'} validation {name}"
 
 
 def tables(metrics: Mapping[str, Any]) -> list[dict[str, dict[str, float]]]:

@@ -5,7 +5,8 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from fedmore.messages import Refusal
-from fedmore.settings import Aggregate, Sites
+from fedmore.metrics import best_of
+from fedmore.settings import Aggregate, JobSettings, Sites
 from fedmore.totals import Intervals, Metrics, Totals
 from fedmore.validation import Strict
 
@@ -66,6 +67,17 @@ class JobStatus(Strict):
     tested_round: int | None
     evaluation: Evaluation | None
     """What this evaluates, if it is not a training."""
+
+    def describe_model(self) -> str:
+        """Which round it is, and why, for a job that picks one."""
+        settings = JobSettings.model_validate(self.settings)
+        if not (settings.chosen_by and (number := self.tested_round or self.best_round)):
+            return ""
+        best = best_of(settings.chosen_by)
+        if not self.tested_round:
+            return f"So far round {number} has {best}."
+        early = "It stopped early. " * (self.rounds_done < settings.rounds)
+        return f"{early}Its model is round {number}, which has {best}."
 
 
 class RoundReport(Strict):

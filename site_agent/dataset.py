@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO, Protocol, Self
 
 import safetensors.torch
+from torch import Tensor
 
 from fedmore.files import atomic_writer
 from fedmore.validation import Strict
@@ -56,8 +57,7 @@ class Dataset:
         with atomic_writer(vault.path(name)) as file:
             for record in catalogue.records:
                 for sample in task.prepare(record):
-                    start = file.tell()
-                    content = safetensors.torch.save({k: v.contiguous() for k, v in sample.items()})
+                    start, content = file.tell(), _as_bytes(sample)
                     size = file.write(vault.encrypt(content, name, f"{edition}/{start}"))
                     extents[record.split or "train"].append((start, size))
             index = _Index(
@@ -98,6 +98,12 @@ class Dataset:
     def _read(self, file: BinaryIO, start: int, size: int, part: str) -> bytes:
         file.seek(start)
         return self._vault.decrypt(file.read(size), self._name, part)
+
+
+def _as_bytes(sample: Tensors) -> bytes:
+    if not (isinstance(sample, dict) and all(isinstance(v, Tensor) for v in sample.values())):
+        raise TypeError("the task's 'prepare' must yield dictionaries of tensors")
+    return safetensors.torch.save({name: value.contiguous() for name, value in sample.items()})
 
 
 def _source_digest(task: Task[Any], catalogue: Catalogue) -> str:

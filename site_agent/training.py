@@ -14,6 +14,7 @@ from fedmore.more.key import SharedKey
 from fedmore.more.matrix import MatrixEngine
 from fedmore.more.randomness import RandomState
 from fedmore.totals import Totals, pool
+from fedmore.totals.base import Additive
 from site_agent.dataset import Samples
 from site_agent.prefetch import prefetched
 from tasks.base import Task, Tensors, even_groups
@@ -112,7 +113,13 @@ def with_statistics(task: Task[Any], weights: Tensors, means: torch.Tensor) -> T
 def evaluate(task: Task[Any], model: EncryptedModel, dataset: Samples, split: Split) -> Totals:
     count = dataset.count(split)
     groups = task.group_for_evaluation(dataset.samples(split, range(count)), count)
-    return pool(task.evaluate(model.infer, group) for group in groups)
+
+    def score(group: list[Tensors]) -> Totals:
+        if not isinstance(totals := task.evaluate(model.infer, group), Additive):
+            raise TypeError("the task's 'evaluate' must return totals, such as MeanTotals.count()")
+        return totals
+
+    return pool(map(score, groups))
 
 
 def evaluate_baselines(task: Task[Any], dataset: Samples, device: torch.device) -> Totals | None:

@@ -1,6 +1,7 @@
 """Dealing a catalogue's patients: among simulated sites, and into folds."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -64,6 +65,11 @@ def held_out(catalogue: Catalogue, all_of_it: bool) -> Catalogue:
     """For a site that only evaluates. Nothing of it trains or picks a model."""
     used = (record for record in catalogue.records if all_of_it or record.split == "test")
     return replace(catalogue, records=tuple(replace(record, split="test") for record in used))
+
+
+def tested_without(catalogue: Catalogue, patients: Container[str]) -> Catalogue:
+    used = (r for r in catalogue.records if r.split != "test" or r.patient not in patients)
+    return replace(catalogue, records=tuple(used))
 
 
 def _only(catalogue: Catalogue, patients: set[str]) -> Catalogue:

@@ -104,6 +104,10 @@ def _from_package(name: str) -> Entry:
             f"The task {name}, of {package}, cannot be loaded: {type(error).__name__}: {error}.",
             "Install what it needs, or tell its author.",
         ) from None
+    if missing := sorted(getattr(task_class, "__abstractmethods__", ())):
+        raise FedmoreError(
+            f"The task {name}, of {package}, lacks {', '.join(missing)}.", "Tell its author."
+        )
     bases = (
         base
         for c in getattr(task_class, "__mro__", ())

@@ -32,9 +32,9 @@ def serve_dashboard(parts: Parts) -> Iterator[None]:
     with _listen(home.settings.dashboard) as listener:
         host, port, *_ = listener.getsockname()
         address = Address({"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host), port)
-        server = uvicorn.Server(
-            uvicorn.Config(build_app(parts, home.publish_dashboard(address)), log_level="error")
-        )
+        app = build_app(parts, home.publish_dashboard(address))
+        # A forced exit cancels the lifespan, which would print a traceback.
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off"))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         parts.log.info("dashboard", address=str(address), link="fedmore coordinator dashboard")

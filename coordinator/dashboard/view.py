@@ -32,5 +32,5 @@ def _state(parts: Parts, site: str, connected: bool, running: JobStatus | None) 
     if running and (refusal := running.refusals.get(site)):
         return "declines", refusal.reason
     if running and running.job == parts.activity.job and site in parts.activity.awaited:
-        return "working", "The job is waiting for it."
+        return "working", "The job needs its answer to go on."
     return "connected", ""

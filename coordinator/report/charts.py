@@ -67,7 +67,8 @@ def line_chart(
 def _ticks(low: float, high: float, whole: bool = False) -> list[float]:
     """Round numbers that span the range."""
     if math.isclose(low, high, rel_tol=1e-4, abs_tol=1e-12):
-        low, high = low - abs(low) / 10, high + (abs(high) or 1) / 10
+        # A share that stays at 1 should not seem able to rise.
+        low, high = low - abs(low) / 10, high + (abs(high) or 1) / 10 * (high != 1)
     power = 10.0 ** math.floor(math.log10((high - low) / 5))
     step = next(n * power for n in (1, 2, 5, 10) if n * power >= (high - low) / 5.001)
     step = max(step, 1) if whole else step

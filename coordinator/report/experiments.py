@@ -36,6 +36,20 @@ class Experiment:
         split = evaluation.split if evaluation else "test"
         return f"{'synthetic ' * self.synthetic}{split} data"
 
+    @property
+    def coverage(self) -> str:
+        """How much of a cross-validation the results are from."""
+        if (folds := self.settings.get("folds", 1)) == 1:
+            return ""
+        done = sum(bool(record.results) for record in self.records)
+        return f", over {folds} folds" if done == folds else f", over only {done} of {folds} folds"
+
+    @property
+    def outsiders(self) -> set[str]:
+        """The sites that tested the model and did not train it."""
+        trainers = {site for record in self.records for site in record.contributors}
+        return set(self.sites) - trainers if trainers else set()
+
     @cached_property
     def results(self) -> dict[str, dict[str, Totals]]:
         """By model and site, summed over the folds."""
@@ -77,9 +91,13 @@ def gather(records: Iterable[JobRecord]) -> list[Experiment]:
     settings = [_without_fold(group[0]) for group in groups.values()]
     titles = [_differences(own, settings) for own in settings]
     return [
-        Experiment(title if title and titles.count(title) == 1 else group[0].status.job, group)
+        Experiment(title if title and titles.count(title) == 1 else _name(group), group)
         for title, group in zip(titles, groups.values(), strict=True)
     ]
+
+
+def _name(group: Sequence[JobRecord]) -> str:
+    return group[0].status.job + f" to {group[-1].status.job}" * (len(group) > 1)
 
 
 def _without_fold(record: JobRecord) -> dict[str, Any]:

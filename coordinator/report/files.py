@@ -81,11 +81,12 @@ def _results(experiment: Experiment) -> Iterator[tuple[str, str, Totals]]:
 def _result_rows(experiments: Sequence[Experiment]) -> Iterator[Sequence[object]]:
     yield "experiment", "data", "model", "site", "metric", "value", "low", "high"
     for experiment in experiments:
+        data = experiment.data + experiment.coverage
         for model, site, totals in _results(experiment):
             intervals = totals.intervals()
             for name, value in metrics.flattened(totals.metrics()).items():
                 ends = intervals.get(name, ("", ""))
-                yield experiment.title, experiment.data, model, site, name, value, *ends
+                yield experiment.title, data, model, site, name, value, *ends
 
 
 def _round_rows(experiments: Sequence[Experiment]) -> Iterator[Sequence[object]]:

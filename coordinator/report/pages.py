@@ -59,7 +59,7 @@ def _contributors(experiment: Experiment) -> list[Table]:
     ]
     return (
         [Table("Contributors", ["site", "training samples", "rounds", "fedmore"], rows)]
-        if rows
+        if rows and total
         else []
     )
 

@@ -10,6 +10,8 @@ from fedmore.totals import Totals
 
 SHADES = 6
 
+_MATRIX_KEY = "In a column, a stronger shade is better. A dash: not tried there."
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -23,6 +25,7 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    key: str = ""
 
 
 def cell(totals: Totals | None, name: str) -> Cell:
@@ -52,7 +55,7 @@ def comparison(experiments: Sequence[Experiment]) -> Iterator[Table]:
             [
                 Cell(e.title),
                 *(cell(e.overall(), name) for name in ("samples", *names)),
-                Cell(e.data),
+                Cell(e.data + e.coverage),
             ]
             for e in experiments
         ]
@@ -63,7 +66,11 @@ def by_site(experiment: Experiment) -> Iterator[Table]:
     """Whether the federation's model is better for each site than its own."""
     results, names = experiment.results, leading(experiment)
     models = [model for model in (OWN, FEDERATED, POOLED) if model in results]
-    scored = {site: {m: results[m].get(site) for m in models} for site in experiment.sites}
+    outside = dict.fromkeys(experiment.outsiders, " (did not train)")
+    scored = {
+        site + outside.get(site, ""): {model: results[model].get(site) for model in models}
+        for site in experiment.sites
+    }
     scored["all sites"] = {model: experiment.overall(model) for model in models}
     if len(models) == 1:
         by_place = {place: totals[models[0]] for place, totals in scored.items()}
@@ -86,7 +93,7 @@ def plain_by_site(title: str, totals: Mapping[str, Totals | None], names: Sequen
 
 
 def cross_site(experiment: Experiment) -> Iterator[Table]:
-    """Each model at each site. Darker is better, within a column."""
+    """Each model at each site. A model that was not shared has only its own site's figure."""
     results = {model: at for model, at in experiment.results.items() if model != OWN}
     is_shared = any(len(results[model]) > 1 for model in results.keys() - {FEDERATED, POOLED})
     for name in leading(experiment) if is_shared else ():
@@ -94,9 +101,8 @@ def cross_site(experiment: Experiment) -> Iterator[Table]:
         columns.append([experiment.overall(model) for model in results])
         cells = zip(*(_shaded(column, name) for column in columns), strict=True)
         rows = [[Cell(model), *row] for model, row in zip(results, cells, strict=True)]
-        yield Table(
-            f"{name} of each model at each site", ["model", *experiment.sites, "all sites"], rows
-        )
+        header = ["model", *experiment.sites, "all sites"]
+        yield Table(f"{name} of each model at each site", header, rows, _MATRIX_KEY)
 
 
 def keyed_metrics(totals: Totals) -> Iterator[Table]:
@@ -134,5 +140,5 @@ def _shaded(column: Sequence[Totals | None], name: str) -> list[Cell]:
         return round((SHADES - 2) * beaten / max(len(known) - 1, 1))
 
     return [
-        Cell("") if value is None else Cell(brief(value), shade=shade(value)) for value in values
+        Cell("-") if value is None else Cell(brief(value), shade=shade(value)) for value in values
     ]

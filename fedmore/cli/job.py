@@ -73,7 +73,9 @@ def list_jobs(as_json: Json = False, folder: OperatorFolder = OPERATOR_FOLDER) -
         (
             status.job,
             status.state,
-            "" if status.evaluation else f"{status.rounds_done}/{status.settings['rounds']}",
+            f"evaluates {status.evaluation.job}"
+            if status.evaluation
+            else f"{status.rounds_done}/{status.settings['rounds']}",
             "synthetic" if status.synthetic else "",
             describe_metrics(status.test, headline(status.test)) if status.test else status.detail,
         )
@@ -96,7 +98,7 @@ def watch(
 ) -> None:
     """Follow a job to its end. Stopping this does not stop the job."""
     with _operator(folder) as operator:
-        _see_through(operator, job or _current_job(operator), as_json)
+        _see_through(operator, _current_job(operator) if job is None else job, as_json)
 
 
 @app.command()
@@ -140,6 +142,11 @@ def report(
     from coordinator.report.experiments import gather
     from coordinator.report.files import report_document, write_report
 
+    if out and out.suffix.lower() in {".csv", ".json", ".pdf", ".xlsx"}:
+        raise FedmoreError(
+            f"--out names the report's page, not a {out.suffix} file.",
+            f"Give {out.with_suffix('.html')}: JSON and CSV are written beside it.",
+        )
     with _operator(folder) as operator:
         names = list(dict.fromkeys(jobs or [_current_job(operator)]))
         experiments = gather(map(operator.record, names))

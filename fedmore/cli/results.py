@@ -15,10 +15,11 @@ def say_results(experiments: Sequence[Experiment]) -> None:
         for record in experiment.records:
             say(_ending(record))
         if not (totals := experiment.overall()):
-            say("There are no test figures: no site has enough test samples to report on.")
+            say(f"There are no figures: no site has enough {experiment.data} to report on.")
         elif len(experiments) == 1:
             _say_metrics(experiment, totals)
-        if OWN in experiment.results or experiment.records[0].status.evaluation:
+        is_evaluation = experiment.records[0].status.evaluation
+        if OWN in experiment.results or experiment.outsiders or is_evaluation:
             _say_tables([*tables.by_site(experiment), *tables.cross_site(experiment)])
         for gap in experiment.gaps:
             say(f"{gap.site} has no figures for the model '{gap.model}': {gap.reason}")
@@ -31,15 +32,12 @@ def _ending(record: JobRecord) -> str:
         return f"{status.job} evaluated round {subject.aggregate.round} of {subject.job}."
     seconds = sum(row.seconds for row in record.rounds)
     line = f"The job {status.job} finished {count(status.rounds_done, 'round')} in {seconds:.0f} s."
-    if status.settings.get("best_by") or status.settings.get("patience"):
-        line += f" Its model is round {status.tested_round}, the best on validation data."
-    return line
+    return f"{line} {status.describe_model()}".rstrip()
 
 
 def _say_metrics(experiment: Experiment, totals: Totals) -> None:
     found, intervals = totals.metrics(), totals.intervals()
-    folds = f", over {count(len(experiment.records), 'fold')}" * bool(experiment.records[1:])
-    say(f"On {experiment.data}{folds}: {describe_metrics(found)}.")
+    say(f"On {experiment.data}{experiment.coverage}: {describe_metrics(found)}.")
     if names := [name for name in metrics.headline(found) if name in intervals]:
         ranges = (f"{name} {' to '.join(map(metrics.figure, intervals[name]))}" for name in names)
         say(f"With 95% confidence: {', '.join(ranges)}.")

@@ -112,7 +112,7 @@ def run(folder: SiteFolder = SITE_FOLDER) -> None:
 
 @app.command()
 def jobs(as_json: Json = False, folder: SiteFolder = SITE_FOLDER) -> None:
-    """List the jobs that this site has been asked to take part in, with their settings."""
+    """List the jobs that this site has been asked to take part in, and open ones' settings."""
     home = _home(folder)
     entries = home.ledger.entries()
     states = _states(home, entries)
@@ -132,7 +132,8 @@ def jobs(as_json: Json = False, folder: SiteFolder = SITE_FOLDER) -> None:
         unapproved = home.read_settings().require_approval and not row["approved"]
         reached = "not approved" if unapproved else f"this site has round {row['round']}"
         say(f"{row['job']}: {row['state'] or 'state unknown'}, {reached}")
-        say_table((f"  {name}", json.dumps(value)) for name, value in row["settings"].items())
+        if not (row["state"] and row["state"].has_ended):
+            say_table((f"  {name}", json.dumps(value)) for name, value in row["settings"].items())
     return None if rows else say("This site has not been asked to take part in any job.")
 
 
@@ -162,7 +163,8 @@ def export(
     model = export_model(home, job, out).provenance
     done, planned = model.aggregate.round, model.settings["rounds"]
     say(f"Wrote round {done} of {planned} of {model.job} to {out}.")
-    say(f"Aggregate {model.aggregate.identity}: sites that see the same have the same model.")
+    own = ", but for their own normalisation" * (model.settings.get("strategy") == "fedbn")
+    say(f"Aggregate {model.aggregate.identity}: sites that see the same have the same model{own}.")
     if model.synthetic:
         note("This model was trained on synthetic data.")
 

@@ -18,6 +18,7 @@ from fedmore.operator import Operator, init_operator
 from fedmore.simulation.conditions import CONDITIONS_FILE, Conditions
 from fedmore.simulation.inheritance import Earlier
 from site_agent.home import SiteHome
+from site_agent.seen import note_seen
 from site_agent.settings import DataSource
 
 _START_SECONDS = 120
@@ -55,6 +56,9 @@ class LocalFederation:
             self._start_sites(
                 home, task, shares, earlier.key if earlier else SharedKey.generate(), quorum
             )
+            if earlier:
+                for site in self.sites.values():
+                    note_seen(site.vault, earlier.job, earlier.seen)
             invitation = home.invite("operator", Role.OPERATOR, _INVITATION_LIFE)
             init_operator(self.folder / "operator", invitation)
             with Operator.open(self.folder / "operator") as operator:

@@ -15,6 +15,7 @@ from fedmore.errors import FedmoreError
 from fedmore.more.key import SharedKey
 from fedmore.simulation.workspace import RESULT_FILE, STATE_FOLDER
 from site_agent.home import SiteHome
+from site_agent.seen import seen_by
 
 
 @dataclass(frozen=True)
@@ -23,17 +24,21 @@ class Earlier:
     job: str
     settings: dict[str, Any]
     key: SharedKey
+    seen: frozenset[str]
+    """The patients that it learned from, who may now be dealt to any site."""
 
     @classmethod
     def find(cls, out: Path) -> Self:
         state = out / STATE_FOLDER
-        if not ((out / RESULT_FILE).is_file() and (site := next(state.glob("*/site.toml"), None))):
+        if not ((out / RESULT_FILE).is_file() and (sites := list(state.glob("*/site.toml")))):
             raise FedmoreError(
                 f"{out} does not hold a finished simulation.",
                 f"Give --start-from the --out of one, with its '{STATE_FOLDER}' folder in it.",
             )
         result = json.loads((out / RESULT_FILE).read_text())
-        return cls(state, result["job"], result["settings"], SiteHome(site.parent).shared_key())
+        job, homes = result["job"], [SiteHome(site.parent) for site in sites]
+        seen = frozenset(patient for home in homes for patient in seen_by(home.vault, job))
+        return cls(state, job, result["settings"], homes[0].shared_key(), seen)
 
     def copy_into(self, home: CoordinatorHome) -> None:
         """As if that coordinator had run the job. The aggregates stay sealed."""

@@ -85,12 +85,19 @@ class Plan:
                 _require_training_data(name, source, catalogues[source.path])
         training = [r for c in catalogues.values() for r in c.records if r.split == "train"]
         labels = {record.fields["label"] for record in training if "label" in record.fields}
-        if len(labels) == 1 and labels != {task.sufficient_label}:
+        if len(labels) == 1 and labels.isdisjoint(task.sufficient_labels):
             raise FedmoreError(
                 f"Every training sample is {labels.pop()}, so there is nothing to learn.",
                 "'fedmore data check' shows what was found and what was skipped.",
             )
         skipped = [entry for catalogue in catalogues.values() for entry in catalogue.skipped]
+        for path, catalogue in catalogues.items():
+            tested = (r for r in catalogue.records if r.split == "test" or task.settings.folds > 1)
+            if self.earlier and (seen := self.earlier.seen & {r.patient for r in tested}):
+                reason = (
+                    f"only in testing, {len(seen):,} patients that the earlier job learned from"
+                )
+                skipped.insert(0, Skipped(path, reason))
         return skipped, any(catalogue.synthetic for catalogue in catalogues.values())
 
     def describe(self) -> list[str]:

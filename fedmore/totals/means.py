@@ -26,6 +26,8 @@ class MeanTotals(Additive):
     @classmethod
     def count(cls, **scores: ArrayLike) -> Self:
         """Each score has a value for each sample."""
+        if name := next((name for name in scores if not np.ndim(scores[name])), None):
+            raise TypeError(f"{name} is one number, where a value for each sample is wanted")
         values = np.stack([np.asarray(score, np.float64).ravel() for score in scores.values()])
         return cls(
             names=tuple(scores),

@@ -44,7 +44,8 @@ def stated_split(row: Row) -> Split | None:
 
 def unused_columns(table: Table, used: Collection[str]) -> list[Skipped]:
     unused = sorted(set(table.columns) - {*PATIENT_COLUMNS, *SPLIT_COLUMNS, *used})
-    return [Skipped(table.path, f"only the unused columns {', '.join(unused)}")] if unused else []
+    reason = f"only the unused columns {', '.join(unused)}; the rest is read"
+    return [Skipped(table.path, reason)] if unused else []
 
 
 def identify(row: Row) -> dict[str, str | int]:

@@ -3,10 +3,16 @@
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+import torch
 
+from fedmore.errors import FedmoreError
+from site_agent import training
+from site_agent.dataset import Dataset
 from site_agent.settings import DataSource
+from site_agent.vault import Vault
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
 from tests.support.commands import error_of, eventually
@@ -99,6 +105,31 @@ def test_a_site_without_it_or_with_another_version_says_so(deployment):
         "needs fedmore-segmentation 1.0.0, and the site runs fedmore-segmentation 1.1.0"
         in refusals["south"].reason
     )
+
+
+def test_an_authors_slips_are_named(deployment, tmp_path):
+    task, vault = load_task(SETTINGS), Vault.create(tmp_path / "vault", tmp_path / "key")
+    catalogue = task.scan(deployment.folder / "north-data")
+    dataset = Dataset.prepare(vault, task, catalogue)
+    task.evaluate = lambda infer, samples: {"dice": 1.0}
+    with pytest.raises(TypeError, match="'evaluate' must return totals"):
+        training.evaluate(task, SimpleNamespace(infer=None), dataset, "train")
+    task = load_task({**SETTINGS, "side": 8})
+    task.prepare = lambda record: {"image": torch.zeros(1)}
+    with pytest.raises(TypeError, match="'prepare' must yield"):
+        Dataset.prepare(vault, task, catalogue)
+
+
+def test_a_task_that_lacks_methods_is_refused_by_name(tmp_path, monkeypatch):
+    (tmp_path / "half.py").write_text(
+        "from tasks.base import Task\nclass Half(Task): loss = infer = 0"
+    )
+    (about := tmp_path / "half-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: half\nVersion: 1\n")
+    (about / "entry_points.txt").write_text("[fedmore.tasks]\nhalf = half:Half\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(FedmoreError, match="lacks build_model, evaluate, prepare, scan"):
+        load_task({"task": "half"})
 
 
 def test_the_example_is_short_and_has_no_cryptography():

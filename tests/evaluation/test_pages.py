@@ -63,7 +63,9 @@ def test_the_dashboard_follows_a_job_and_the_report_sums_it_up(deployment, link,
     sites, queue = page.locator("#sites tr"), page.locator("#queue tr")
     curve = page.get_by_role("img", name="synthetic validation auc")
     expect(curve.locator("circle")).to_have_count(2)
-    expect(sites).to_contain_text(["connected", "The job is waiting for it.", "site approve"])
+    expect(sites).to_contain_text(
+        ["connected", "The job needs its answer to go on.", "site approve"]
+    )
     expect(page.locator(".status")).to_contain_text("waiting for south")
     expect(queue.filter(has_text=queued)).to_contain_text("queued")
     expect(page.get_by_text("By site, on synthetic validation data")).to_be_visible()

@@ -13,6 +13,7 @@ from coordinator.report.experiments import gather
 from coordinator.report.files import write_report
 from fedmore import totals as kinds
 from fedmore.errors import FedmoreError
+from fedmore.metrics import is_better
 from fedmore.status import JobRecord, JobStatus, Result, RoundReport
 from fedmore.totals.intervals import of_mean, wilson
 
@@ -91,6 +92,7 @@ def test_folds_pool_and_other_jobs_are_named_by_what_differs():
     ]
     found = [(e.title, e.overall().metrics()["samples"]) for e in gather(records)]
     assert found == [("seed=0", 6), ("seed=1", 6)]
+    assert gather(records[:1])[0].coverage == ", over only 1 of 2 folds"
     with pytest.raises(FedmoreError, match="same patients"):
         gather([records[0], records[0]])
 
@@ -130,3 +132,14 @@ def test_the_interval_of_auc_covers_the_truth_95_times_in_100():
         [kinds.BinaryTotals.count(logits, labels).intervals()["auc"] for logits in draws]
     )
     assert ((ends[:, 0] < truth) & (truth < ends[:, 1])).mean() == pytest.approx(0.95, abs=0.02)
+
+
+def test_a_scores_name_says_which_way_is_better():
+    lower = ["loss", "mse", "val_rmse", "mae_mm", "hd95", "surface_distance", "errors"]
+    higher = ["dice", "auc", "mean_sensitivity", "map", "adhd_recall"]
+    assert [name for name in lower + higher if is_better(name, 1, 2)] == lower
+
+
+def test_a_batchs_mean_is_not_counted_as_one_sample():
+    with pytest.raises(TypeError, match="dice is one number"):
+        kinds.MeanTotals.count(dice=0.7)

@@ -39,6 +39,9 @@ def test_the_best_round_by_validation_is_tested_and_exported_and_patience_ends_t
     losses = [row.validation["loss"] for row in report.rounds]
     best = losses.index(min(losses)) + 1
     assert (report.status.tested_round, len(losses)) == (best, best + 2)
+    assert report.status.describe_model() == (
+        f"It stopped early. Its model is round {best}, which has the lowest validation loss."
+    )
     tests = deployment.audit("west", "sent_totals", job=job, split="test")
     assert [entry["round"] for entry in tests] == [best]
     assert not deployment.audit("west", "step_back", job=job)
@@ -99,6 +102,24 @@ def test_a_site_that_only_evaluates_tests_on_all_its_data(deployment, by):
     (sent,) = deployment.audit("north", "sent_totals", job=job)
     assert (sent["split"], sent["samples"]) == ("test", SIZES["north"])
     assert not deployment.audit("north", "sent_model", job=job)
+    assert "north (did not train)" in fedmore("job", "watch", job, operator(deployment)).stdout
+
+
+def test_no_model_is_tested_on_patients_that_it_learned_from(deployment):
+    first = deployment.submit(**deployment.risk, rounds=1)
+    unseen = deployment.finish(first).status.test["samples"]
+    folds = [
+        deployment.submit(**deployment.risk, rounds=1, start_from=first, folds=2, fold=number)
+        for number in (1, 2)
+    ]
+    for site in SITES:
+        deployment.configure(site, min_samples=1)
+    assert sum(deployment.finish(job).status.test["samples"] for job in folds) == unseen
+
+    source = {"path": str(deployment.folder / "north-data"), "evaluate_only": True}
+    deployment.configure("north", data={"risk": source})
+    again = fedmore_json("job", "evaluate", first, operator(deployment))["status"]
+    assert again["test"]["samples"] == unseen
 
 
 def test_local_models_cross_sites_only_with_consent_and_through_a_restart(deployment):

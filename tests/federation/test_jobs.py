@@ -173,7 +173,7 @@ def test_cancelling_mid_round_frees_the_sites_for_the_next_job(deployment):
     endless, following = deployment.submit(local_epochs=1000), deployment.submit()
     eventually((deployment.folder / "north" / "busy").exists, "north to train")
     queued = deployment.operator.report(following).status
-    assert (queued.state, queued.detail) == (State.QUEUED, f"{endless} is running")
+    assert (queued.state, queued.detail) == (State.QUEUED, f"behind {endless}")
     fedmore("job", "cancel", endless, operator)
     deployment.set_fault("north", "")
     assert deployment.finish(following).status.rounds_done == 2

@@ -43,7 +43,7 @@ def test_columns_and_categories_are_inferred_and_the_rest_reported(tmp_path):
         "stage": tuple("1234"),
     }
     assert [entry.reason for entry in catalogue.skipped] == [
-        "only the unused columns notes, record_id"
+        "only the unused columns notes, record_id; the rest is read"
     ]
 
 

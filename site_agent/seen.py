@@ -1,0 +1,17 @@
+"""The patients that a job's model has learned from at this site, whom no test of it may use."""
+
+import json
+from collections.abc import Collection
+
+from site_agent.vault import Vault
+
+
+def seen_by(vault: Vault, job: str | None) -> frozenset[str]:
+    content = vault.get(f"seen.{job}") if job else None
+    return frozenset(json.loads(content or b"[]"))
+
+
+def note_seen(vault: Vault, job: str, patients: Collection[str]) -> None:
+    known = seen_by(vault, job)
+    if not known.issuperset(patients):
+        vault.put(f"seen.{job}", json.dumps(sorted(known.union(patients))).encode())
