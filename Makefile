@@ -8,7 +8,7 @@ PROTOC = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Ipro
 export FLWR_TELEMETRY_ENABLED := 0
 export FLWR_DISABLE_UPDATE_CHECK := 1
 
-.PHONY: install demo test test-install test-long lint reference proto proto-check bench bench-long
+.PHONY: install demo test test-hosts test-install test-long lint reference proto proto-check bench bench-long
 
 install: $(INSTALLED)
 
@@ -22,6 +22,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
+
+test-hosts: install
+	$(BIN)/pytest -m hosts
 
 test-install: install
 	$(BIN)/pytest -m install

@@ -30,7 +30,7 @@ class TaskSettings(JobSettings):
 
     task_version: int = 1
     """Filled in for you. It rises when a task's samples or weights change their meaning."""
-    package: str = Field(default="", max_length=200)
+    package: str = Field(default="", max_length=200, pattern=r"^([\w.-]+ [\w.+!-]+)?$")
     """Filled in for you, for a task of your own: its package and version."""
     local_epochs: LocalEpochs = 1
     """Passes over a site's training data in each round; 0 makes an empty round."""

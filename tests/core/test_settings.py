@@ -26,7 +26,7 @@ def test_a_site_is_cautious_by_default(tmp_path):
 
 def test_every_mistake_is_given_at_once_under_its_key(tmp_path):
     content = 'min_sites = 1\nmin_sample = 5\ndevice = "gpu"\nproxy = "proxy:3128"\n'
-    content += '[data.angiografy]\npath = "x"\n[data.angiography]\npth = "x"\n'
+    content += '[data.angiography]\npth = "x"\n'
     with pytest.raises(FedmoreError) as caught:
         read_site(tmp_path, content)
     mistakes = dict(re.findall(r"^  (\S+): (.*)", str(caught.value), re.MULTILINE))
@@ -36,12 +36,16 @@ def test_every_mistake_is_given_at_once_under_its_key(tmp_path):
         "min_sample",
         "device",
         "proxy",
-        "data.angiografy",
         "data.angiography.path",
         "data.angiography.pth",
     }
     assert "Did you mean 'min_samples'?" in mistakes["min_sample"]
     assert "Did you mean 'path'?" in mistakes["data.angiography.pth"]
+
+
+def test_a_misspelt_task_is_named(tmp_path):
+    with pytest.raises(FedmoreError, match=r"data.angiografy.* Did you mean 'angiography'"):
+        read_site(tmp_path, SITE + '[data.angiografy]\npath = "x"\n').require_tasks()
 
 
 def test_a_file_from_a_windows_editor_reads_the_same(tmp_path):

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
+import pytest
 
 from fedmore.address import free_loopback_address
 from site_agent.model_file import ModelFile
@@ -97,6 +98,11 @@ def test_every_step_on_loopback_with_prometheus(tmp_path, angiograms):
                 return client.get(f"http://{monitors[name]}/health").status_code
 
             assert set(map(health, monitors)) == {200}
+            consortium.operator.follow("Report on it")
+            assert "st-mary" in (consortium.operator.home / "report.html").read_text()
+            page, token = coordinator.follow("Open the dashboard").strip().split("#")
+            view = client.get(f"{page}api/view", headers={"Authorization": f"Bearer {token}"})
+            assert "st-mary" in view.text
             consortium.operator.follow("Cancel a job")
             assert "is intact" in coordinator.follow("Remove a member")
             coordinator.stop()
@@ -144,6 +150,7 @@ def check_prometheus(client, folder, monitors):
         assert not [expression for expression in shown + alerted if not query(expression)]
 
 
+@pytest.mark.hosts
 def test_separate_hosts_one_behind_a_proxy_and_no_other_connections(tmp_path, angiograms):
     require("ip", "strace", "tinyproxy")
     coordinator, proxy = ("10.99.0.1", 8443), ("10.99.0.2", 3128)

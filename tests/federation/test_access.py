@@ -34,13 +34,15 @@ CALLS = {
     "Submit": lambda c: JobsStub(c).Submit(pb.Document()),
     "Report": lambda c: JobsStub(c).Report(pb.ReportRequest()),
     "List": lambda c: JobsStub(c).List(pb.Empty()),
+    "Evaluate": lambda c: JobsStub(c).Evaluate(pb.Document()),
+    "Record": lambda c: list(JobsStub(c).Record(pb.JobName())),
     "Cancel": lambda c: JobsStub(c).Cancel(pb.JobName()),
     "PullMessages": lambda c: FleetStub(c).PullMessages(fleet_pb2.PullMessagesRequest(), timeout=2),
     "PushMessages": lambda c: FleetStub(c).PushMessages(fleet_pb2.PushMessagesRequest()),
 }
 FOR_MEMBERS = {"Renew", "Greet"}
 FOR_SITES = {"Attend", "Upload", "Download", "Brief", "PullMessages", "PushMessages"}
-FOR_OPERATORS = {"Submit", "Report", "List", "Cancel"}
+FOR_OPERATORS = {"Submit", "Report", "List", "Cancel", "Evaluate", "Record"}
 
 
 @pytest.fixture(scope="module")
