@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedmore.more.cipher import DATA_COVER, WEIGHT_COVER, Cipher
-from fedmore.more.ciphertext import Ciphertext, Encrypted
+from fedmore.more.cipher import WEIGHT_COVER, Cipher
+from fedmore.more.ciphertext import Ciphertext
 from fedmore.more.eigen import EigenEngine, LaneResult, Program, require_finite
 from fedmore.more.key import SharedKey
 from fedmore.more.matrix import MatrixEngine
@@ -39,7 +39,7 @@ class EncryptedModel:
     ) -> None:
         self._on_gpu = device.type == "cuda"
         self._cipher = Cipher(key, task.settings.more_order, device)
-        encrypted = self._encrypt(weights, WEIGHT_COVER)
+        encrypted = self._cipher.encrypt_each(weights, WEIGHT_COVER)
         self.engine: EigenEngine | MatrixEngine
         if isinstance(task, LayeredTask) and task.settings.engine == "matrix":
             self.engine = MatrixEngine(task, self._cipher.probe, encrypted, seed)
@@ -53,14 +53,11 @@ class EncryptedModel:
         return self._decrypt(self.engine.weights())
 
     def step(self, batch: Tensors) -> None:
-        self.engine.train_step(self._encrypt(batch))
+        self.engine.train_step(self._cipher.encrypt_each(batch))
 
     def infer(self, inputs: Tensors) -> Tensors:
-        outputs = self._decrypt(self.engine.infer(self._encrypt(inputs)))
+        outputs = self._decrypt(self.engine.infer(self._cipher.encrypt_each(inputs)))
         return {name: value.cpu() for name, value in outputs.items()}
-
-    def _encrypt(self, tensors: Tensors, cover: tuple[float, float] = DATA_COVER) -> Encrypted:
-        return ((name, self._cipher.encrypt(value, cover)) for name, value in tensors.items())
 
     def _decrypt(self, result: list[LaneResult] | dict[str, Ciphertext]) -> Tensors:
         if isinstance(result, list):

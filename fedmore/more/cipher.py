@@ -1,13 +1,20 @@
 """The key holder's side of MORE over the reals (Vizitiu 2020, Table 5.1)."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from fedmore.more.ciphertext import Ciphertext, lane_projectors, snap_, split_into_blocks
+from fedmore.more.ciphertext import (
+    BLOCK,
+    Ciphertext,
+    Encrypted,
+    lane_projectors,
+    snap_,
+    split_into_blocks,
+)
 from fedmore.more.key import Keystream, SharedKey
 from fedmore.more.matrices import real_pair
 
@@ -59,12 +66,28 @@ class Cipher:
         middle = self._mixer.new_full((), (low + high) / 2)
         for message, random, target in zip(messages, covers, ciphertext.blocks(), strict=True):
             lanes = self._mixer.new_empty((order, len(message)))
-            lanes[0] = message
+            # PyTorch widens half precision twice as fast by way of single.
+            lanes[0] = message.float() if message.dtype == torch.float16 else message
             if values.dtype in _FINER_THAN_THE_GRID:
                 snap_(lanes[0])
             torch.add(middle, lanes[1:].copy_(random), alpha=(high - low) / 2**32, out=lanes[1:])
             torch.mm(self._mixer, lanes, out=target)
         return ciphertext
+
+    def encrypt_each(
+        self, tensors: Mapping[str, Tensor], cover: tuple[float, float] = DATA_COVER
+    ) -> Encrypted:
+        """Small tensors go in one pass, since their time is all in the calls."""
+        sizes = [values.numel() for values in tensors.values()]
+        alike = len({values.dtype for values in tensors.values()}) == 1
+        if not (alike and self._mixer.is_cpu and sum(sizes) <= BLOCK):
+            return ((name, self.encrypt(values, cover)) for name, values in tensors.items())
+        whole = self.encrypt(torch.cat([values.flatten() for values in tensors.values()]), cover)
+        parts = zip(tensors.items(), whole.matrices.split_with_sizes(sizes, 2), strict=True)
+        return (
+            (name, Ciphertext(part.view(*part.shape[:2], *values.shape), whole.dtype))
+            for (name, values), part in parts
+        )
 
     def decrypt(self, ciphertext: Ciphertext) -> Tensor:
         return ciphertext.project(self._message_projector)[0]

@@ -56,7 +56,7 @@ def snap_(values: Tensor) -> Tensor:
 
 
 def split_into_blocks(values: Tensor) -> tuple[Tensor, ...]:
-    return values.split(BLOCK, dim=-1) if values.is_cpu else (values,)
+    return values.split(BLOCK, dim=-1) if values.is_cpu and values.shape[-1] > BLOCK else (values,)
 
 
 def lane_projectors(basis: Tensor, inverse: Tensor) -> Tensor:

@@ -57,7 +57,7 @@ class _Lane:
         self.random = RandomState(seed, device)
         self.optimisers: Sequence[Optimizer] = ()
         # Kept on the device, so that a step does not wait for the GPU to learn how it went.
-        self.losses_finite = torch.ones((), dtype=torch.bool, device=device)
+        self.total_loss = torch.zeros((), device=device)
         self.error: Exception | None = None
 
     def attempt(self, work: Callable[..., Tensors], *arguments: Tensors) -> LaneResult:
@@ -93,7 +93,7 @@ class EigenEngine:
 
     def weights(self) -> list[LaneResult]:
         return [
-            _checked(lane.attempt(lambda lane: lane.model.state_dict()), lane.losses_finite)
+            _checked(lane.attempt(lambda lane: lane.model.state_dict()), lane.total_loss.isfinite())
             for lane in self._lanes
         ]
 
@@ -102,8 +102,9 @@ class EigenEngine:
         return [_checked(lane.attempt(self._infer, part)) for lane, part in parts]
 
     def _step(self, lane: _Lane, batch: Tensors) -> Tensors:
-        loss = self._program.train_step(lane.model.train(), lane.optimisers, batch)
-        lane.losses_finite &= loss.detach().isfinite().all()
+        model = lane.model if lane.model.training else lane.model.train()
+        loss = self._program.train_step(model, lane.optimisers, batch)
+        lane.total_loss += loss.detach().sum()
         return {}
 
     def _infer(self, lane: _Lane, inputs: Tensors) -> Tensors:

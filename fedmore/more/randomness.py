@@ -14,16 +14,27 @@ class RandomState:
     """A private copy of PyTorch's random state, in force inside `active()`."""
 
     def __init__(self, seed: int, device: torch.device) -> None:
-        self._gpus = [device] if device.type == "cuda" else []
-        self._cpu_state = torch.Generator().manual_seed(seed).get_state()
-        self._gpu_states = [torch.Generator(g).manual_seed(seed).get_state() for g in self._gpus]
+        self._generators = [torch.default_generator]
+        if device.type == "cuda":
+            torch.cuda.init()
+            index = torch.cuda.current_device() if device.index is None else device.index
+            self._generators.append(torch.cuda.default_generators[index])
+        self._states = [
+            torch.Generator(generator.device).manual_seed(seed).get_state()
+            for generator in self._generators
+        ]
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with _RANDOM_STATE, torch.random.fork_rng(self._gpus):
-            torch.set_rng_state(self._cpu_state)
-            for gpu, state in zip(self._gpus, self._gpu_states, strict=True):
-                torch.cuda.set_rng_state(state, gpu)
-            yield
-            self._cpu_state = torch.get_rng_state()
-            self._gpu_states = [torch.cuda.get_rng_state(gpu) for gpu in self._gpus]
+        with _RANDOM_STATE:
+            self._swap()
+            try:
+                yield
+            finally:
+                self._swap()
+
+    def _swap(self) -> None:
+        for index, generator in enumerate(self._generators):
+            outgoing = generator.get_state()
+            generator.set_state(self._states[index])
+            self._states[index] = outgoing
