@@ -8,7 +8,8 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -52,12 +53,32 @@ class Child:
             self._process.wait()
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
+def fork(works: Iterable[Callable[[], None]]) -> None:
+    """Run each in a copy of this child, which need import nothing again. All end when one does."""
+    watched, held = os.pipe()
+    copies = []
+    for work in works:
+        if not (pid := os.fork()):
+            os.close(held)
+            _exit_after(partial(os.read, watched, 1))
+            try:
+                work()
+            finally:
+                os._exit(1)
+        copies.append(pid)
+    for pid in copies:
+        _exit_after(partial(os.waitpid, pid, 0))
+
+
+def _exit_after(wait: Callable[[], object]) -> None:
+    def watch() -> None:
+        wait()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _exit_after(partial(os.read, 0, 1))
     del sys.argv[0]
     resolve_name(sys.argv[0])()

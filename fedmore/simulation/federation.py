@@ -28,7 +28,11 @@ _PROCESSES = "fedmore.simulation.processes"
 
 
 class LocalFederation:
-    def __init__(self, folder: Path, agents: str = f"{_PROCESSES}:agents") -> None:
+    def __init__(
+        self, folder: Path, agents: str = f"{_PROCESSES}:agents", forks: bool = False
+    ) -> None:
+        """With `forks`, the agents' processes are copies of one, and so start sooner."""
+        self._forks = forks
         self.folder = folder
         self._agents = agents
         self.sites: dict[str, SiteHome] = {}
@@ -51,7 +55,7 @@ class LocalFederation:
             (self.folder / CONDITIONS_FILE).write_text(conditions_text)
             if earlier:
                 earlier.copy_into(home)
-            self._start("coordinator", f"{_PROCESSES}:coordinator", [home.folder])
+            self._start("coordinator", f"{_PROCESSES}:coordinator", home.folder)
             self._wait_for(address)
             self._start_sites(
                 home, task, shares, earlier.key if earlier else SharedKey.generate(), quorum
@@ -68,13 +72,15 @@ class LocalFederation:
                 pool.map(Child.stop, self.children.values())
             home.database.close()
 
-    def start_agents(self, names: list[str]) -> None:
-        self._start(names[0], self._agents, [self.sites[name].folder for name in names])
+    def start_agents(self, names: list[str], processes: int = 1) -> None:
+        folders = [self.sites[name].folder for name in names]
+        self._start(names[0], self._agents, processes, *folders)
 
     def require_running(self) -> None:
         for name, child in self.children.items():
             if not child.is_running:
-                raise FedmoreError(f"The process of {name} has stopped. {child.last_words()}")
+                who = "a site" if self._forks and name in self.sites else name
+                raise FedmoreError(f"The process of {who} has stopped. {child.last_words()}")
 
     def _start_sites(
         self,
@@ -98,15 +104,15 @@ class LocalFederation:
             invitation = home.invite(name, Role.SITE, _INVITATION_LIFE)
             self.sites[name] = SiteHome.create(self.folder / name, invitation, key, options)
             self.sites[name].add_data(task, source)
-        for index in range(processes):
-            self.start_agents(list(shares)[index::processes])
+        if self._forks:
+            self.start_agents(list(shares), processes)
+        else:
+            for index in range(processes):
+                self.start_agents(list(shares)[index::processes])
 
-    def _start(self, name: str, function: str, folders: list[Path]) -> None:
-        self.children[name] = Child(
-            function,
-            *map(str, folders),
-            output=folders[0] / "console.log",
-        )
+    def _start(self, name: str, function: str, *arguments: object) -> None:
+        output = self.folder / name / "console.log"
+        self.children[name] = Child(function, *map(str, arguments), output=output)
 
     def _wait_for(self, address: Address) -> None:
         deadline = time.monotonic() + _START_SECONDS

@@ -1,4 +1,4 @@
-"""What a simulation's child processes run. Each takes folders as its command line."""
+"""What a simulation's child processes run. Each takes folders on its command line."""
 
 import os
 import sys
@@ -7,7 +7,9 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 
+from fedmore.child import fork
 from fedmore.errors import FedmoreError
 
 
@@ -18,19 +20,30 @@ def coordinator() -> None:
 
 
 def agents() -> None:
-    """Several agents can share a process, and so one copy of PyTorch."""
+    """The folders follow the number of processes that they are dealt to."""
+    # The first optimiser would import it, which takes each process seconds.
+    import torch._dynamo  # noqa: F401
+
     from fedmore.simulation.conditions import CONDITIONS_FILE
     from fedmore.simulation.unreliable import UnreliableWorker
     from site_agent.agent import run_agent
     from site_agent.home import SiteHome
+    from tasks.registry import find
 
     def serve(folder: str) -> None:
         worker = partial(UnreliableWorker, Path(folder).with_name(CONDITIONS_FILE))
         _run_or_exit(lambda: run_agent(SiteHome(Path(folder)), worker))
 
-    for folder in sys.argv[2:]:
-        threading.Thread(target=serve, args=(folder,), daemon=True).start()
-    serve(sys.argv[1])
+    def serve_all(folders: list[str]) -> None:
+        for folder in folders[1:]:
+            threading.Thread(target=serve, args=(folder,), daemon=True).start()
+        serve(folders[0])
+
+    count, folders = int(sys.argv[1]), sys.argv[2:]
+    for task in SiteHome(Path(folders[0])).read_settings().data:
+        resolve_name(find(task).task_class)
+    fork(partial(serve_all, folders[index::count]) for index in range(1, count))
+    serve_all(folders[::count])
 
 
 def _run_or_exit(work: Callable[[], None]) -> None:

@@ -24,6 +24,7 @@ from fedmore.simulation.plan import SYNTHETIC_DATA, Plan
 from fedmore.simulation.result import Result
 from fedmore.status import JobRecord, JobReport, JobStatus, State
 from fedmore.validation import validate
+from site_agent.device import choose_device
 from site_agent.export import export_model
 from site_agent.training import build_model
 from tasks.catalogue import Skipped
@@ -94,7 +95,9 @@ def simulate(
     address = Address(LOOPBACK, port) if port else free_loopback_address()
     require_free(address)
     with workspace.workspace(out) as folder:
-        records, parameters = _run(plan, LocalFederation(folder), address, baselines, watcher)
+        # CUDA does not survive a fork.
+        federation = LocalFederation(folder, forks=choose_device("auto").type == "cpu")
+        records, parameters = _run(plan, federation, address, baselines, watcher)
     result = Result(
         parameters, out / workspace.MODEL_FILE, out / workspace.REPORT_FILE, gather(records)
     )

@@ -4,6 +4,7 @@ Positions are (x, y) in fractions of the frame, from its top left.
 """
 
 import csv
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,12 @@ from scipy.interpolate import CubicSpline
 
 from tasks.intake.labelled_images import TABLE
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 
 _SIDE = 256
 _OVERSAMPLING = 2
-_Y, _X = np.mgrid[0 : 1 : _SIDE * 1j, 0 : 1 : _SIDE * 1j]
+_X = np.linspace(0, 1, _SIDE, dtype=np.float32)
+_Y = _X[:, None]
 
 # The main vessels in two usual projections of each artery. The first point is the ostium.
 _VIEWS = {
@@ -59,7 +61,7 @@ def write_angiograms(folder: Path, samples: int, seed: int) -> None:
 def draw_angiogram(label: str, random: Generator) -> NDArray[np.uint8]:
     attenuation = _chest(random) + random.uniform(0.5, 1.1) * _arteries(label, random)
     brightness = random.uniform(150, 220) * np.exp(attenuation.min() - attenuation)
-    grain = ndimage.gaussian_filter(random.normal(size=_X.shape), 0.5)
+    grain = ndimage.gaussian_filter(random.standard_normal((_SIDE, _SIDE), np.float32), 0.5)
     frame = brightness + random.uniform(0.3, 0.7) * np.sqrt(brightness) * grain
     if random.random() < 0.3:
         inside = np.maximum(abs(_X - 0.5), abs(_Y - 0.5)) < random.uniform(0.44, 0.49)
@@ -69,20 +71,20 @@ def draw_angiogram(label: str, random: Generator) -> NDArray[np.uint8]:
 
 def _chest(random: Generator) -> Array:
     def dome(x: float, y: float, radius: float, blur: float) -> Array:
-        inside: Array = (1 + np.tanh((radius - np.hypot(_X - x, _Y - y)) / blur)) / 2
+        inside: Array = (1 + np.tanh((radius - np.sqrt((_X - x) ** 2 + (_Y - y) ** 2)) / blur)) / 2
         return inside
 
     uniform = random.uniform
     heart = dome(uniform(0.3, 0.6), uniform(0.5, 0.7), uniform(0.4, 0.55), 0.06)
     diaphragm = dome(uniform(0.1, 0.9), uniform(1.2, 1.6), 0.7, 0.015)
-    column = np.exp(-(((_X - uniform(0, 1) - uniform(-0.1, 0.1) * _Y) / 0.11) ** 4))
+    column = np.exp(-np.square(((_X - uniform(0, 1) - uniform(-0.1, 0.1) * _Y) / 0.11) ** 2))
     spine = column * (1 - 0.6 * np.sin(uniform(16, 22) * _Y + uniform(0, 3)) ** 8)
-    ribs = np.sin(uniform(11, 15) * (_Y + uniform(-0.6, 0.6) * _X**2) + uniform(0, 3)) ** 4
+    ribs = np.sin(uniform(11, 15) * (_Y + uniform(-0.6, 0.6) * _X**2) + uniform(0, 3)) ** 2
     coarse = Image.fromarray(random.normal(size=(12, 12)).astype(np.float32))
     tissue = np.asarray(coarse.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC))
-    layers = np.stack([heart, diaphragm, spine, ribs, tissue], axis=-1)
-    chest: Array = layers @ uniform([0.1, 0.1, 0, 0.02, 0.01], [0.4, 0.4, 0.25, 0.1, 0.04])
-    return chest
+    weights = uniform([0.1, 0.1, 0, 0.02, 0.01], [0.4, 0.4, 0.25, 0.1, 0.04]).tolist()
+    layers = zip((heart, diaphragm, spine, ribs**2, tissue), weights, strict=True)
+    return np.asarray(sum(weight * layer for layer, weight in layers))
 
 
 def _arteries(label: str, random: Generator) -> Array:
@@ -99,7 +101,7 @@ def _arteries(label: str, random: Generator) -> Array:
     ostium = points[0]
     bend = ostium + random.normal((-0.12 if label == "LCA" else 0.08, -0.02), 0.03)
     _stroke(pen, _curve(np.array([ostium, bend, (bend[0] + random.normal(0, 0.08), -0.1)])), 0.011)
-    thickness = np.asarray(canvas.reduce(_OVERSAMPLING)) / 255
+    thickness = np.asarray(canvas.reduce(_OVERSAMPLING), np.float32) / 255
     return np.asarray(ndimage.gaussian_filter(thickness, random.uniform(0.6, 1.1)))
 
 
@@ -122,15 +124,21 @@ def _grow(
 
 def _stroke(pen: ImageDraw.ImageDraw, path: Array, widths: Array | float) -> None:
     pixels = _SIDE * _OVERSAMPLING
-    for start, end, width in zip(path, path[1:], np.broadcast_to(widths, len(path)), strict=False):
+    points, sizes = (path * pixels).tolist(), np.broadcast_to(widths, len(path)).tolist()
+    for start, end, width in zip(points, points[1:], sizes, strict=False):
         shade = round(255 * min(1, 0.25 + width / 0.025))
-        pen.line([*(start * pixels), *(end * pixels)], shade, max(1, round(width * pixels)))
-        pen.circle(tuple(end * pixels), width * pixels / 2.4, shade)
+        pen.line(start + end, shade, max(1, round(width * pixels)))
+        pen.circle(end, width * pixels / 2.4, shade)
 
 
 def _curve(points: Array) -> Array:
-    along = np.linspace(0, len(points) - 1, 6 * len(points))
-    return np.asarray(CubicSpline(np.arange(len(points)), points)(along))
+    return _spline_weights(len(points)) @ points
+
+
+@cache
+def _spline_weights(count: int) -> Array:
+    along = np.linspace(0, count - 1, 6 * count)
+    return np.asarray(CubicSpline(np.arange(count), np.eye(count))(along))
 
 
 def _rotation(angle: float) -> Array:
