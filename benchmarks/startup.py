@@ -32,8 +32,6 @@ def seconds_to_first_round() -> tuple[float, float]:
 
 if __name__ == "__main__":
     print(f"fedmore --help: {statistics.median(seconds_to_help() for _ in range(11)):.2f} s")
-    print(
-        "simulate angiography: round 1 begins at {:.1f} s, and ends at {:.1f} s".format(
-            *seconds_to_first_round()
-        )
-    )
+    runs = [seconds_to_first_round() for _ in range(3)]
+    begins, ends = map(statistics.median, zip(*runs, strict=True))
+    print(f"simulate angiography: round 1 begins at {begins:.1f} s, and ends at {ends:.1f} s")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 _WARM_UP = 3
 _FEWEST_TURNS = 15
-_SECONDS = 6
+_SECONDS = 15
 
 
 def median_times(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:

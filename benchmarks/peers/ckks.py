@@ -46,10 +46,14 @@ def main() -> None:
     random = np.random.default_rng(0)
     updates = [random.normal(0, 0.05, PARAMETERS).astype(np.float32) for _ in SAMPLES]
     exact, costs = np.average(updates, 0, SAMPLES), []
-    for name, aggregate in (("The seal", by_seal), ("CKKS", by_ckks)):
-        began = time.perf_counter()
-        mean, size = aggregate(updates)
-        costs.append((time.perf_counter() - began, size / PARAMETERS))
+    # One run of CKKS is already thousands of the same small step. The seal's is too short to trust.
+    for name, aggregate, runs in (("The seal", by_seal, 7), ("CKKS", by_ckks, 1)):
+        seconds = []
+        for _ in range(runs):
+            began = time.perf_counter()
+            mean, size = aggregate(updates)
+            seconds.append(time.perf_counter() - began)
+        costs.append((float(np.median(seconds)), size / PARAMETERS))
         error = np.abs(mean - exact).max()
         print(
             f"{name}: {costs[-1][0]:.2f} s, {costs[-1][1]:.1f} bytes a parameter, error {error:.1e}"

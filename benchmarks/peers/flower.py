@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 
-from benchmarks.federation import bench
+from benchmarks.federation import Bench, bench
 from benchmarks.peers.sealing import SAMPLES, by_seal
 from fedmore.address import free_loopback_address, is_listening
 from site_agent.training import build_model
@@ -26,6 +26,7 @@ from tasks.registry import load_task
 APP = Path(__file__).with_name("flower_app")
 ROUNDS = {"plain": 5, "with SecAgg+": 3}
 
+_OUR_ROUNDS = 60
 _PROGRAMS = Path(sys.executable).parent
 
 
@@ -68,6 +69,10 @@ def deployed(folder: Path) -> Iterator[dict[str, str]]:
         yield environment
 
 
+def _cpu_seconds(running: Bench) -> dict[str, float]:
+    return {name: sum(process.cpu_times()[:2]) for name, process in running.processes().items()}
+
+
 def main() -> None:
     models = [
         build_model(load_task({"task": "angiography", "seed": s})) for s in range(len(SAMPLES))
@@ -76,10 +81,15 @@ def main() -> None:
     updates = [np.concatenate([layer.ravel() for layer in own]) for own in layers]
     exact = np.average(updates, 0, SAMPLES)
     with bench("angiography", len(SAMPLES)) as running:
-        report = running.run(rounds=30, local_epochs=0, evaluate_every=0)
+        running.run(rounds=1, local_epochs=0, evaluate_every=0)
+        before = _cpu_seconds(running)
+        report = running.run(rounds=_OUR_ROUNDS, local_epochs=0, evaluate_every=0)
+        spent = {name: s - before[name] for name, s in _cpu_seconds(running).items()}
     ours = statistics.median(row.seconds for row in report.rounds)
     our_error = np.abs(by_seal(updates)[0] - exact).max()
     print(f"fedmore: a round of {ours:.3f} s; the aggregate errs by {our_error:.1e} at most")
+    shares = (f"{name} {1000 * seconds / _OUR_ROUNDS:.0f}" for name, seconds in spent.items())
+    print(f"  ms of CPU in a round: {', '.join(shares)}")
 
     with tempfile.TemporaryDirectory() as name, deployed(folder := Path(name)) as environment:
         for site, own in enumerate(layers):

@@ -7,7 +7,7 @@ import typer
 from fedmore.cli.options import COORDINATOR_FOLDER, CoordinatorFolder, Monitor, given, group
 from fedmore.cli.output import say, say_table
 
-app = group("Set up and run the coordinator, and decide who belongs to the federation.")
+app = group("Set up and run the coordinator, and admit members.")
 
 MemberName = Annotated[str, typer.Argument(help="A site's or an operator's, such as st-mary.")]
 

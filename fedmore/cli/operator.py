@@ -1,7 +1,7 @@
 from fedmore.cli.options import OPERATOR_FOLDER, InvitationFile, OperatorFolder, Proxy, group
 from fedmore.cli.output import say
 
-app = group("Join a federation as an operator, who submits and watches jobs.")
+app = group("Join a federation as an operator, who runs jobs.")
 
 
 @app.command()

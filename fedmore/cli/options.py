@@ -11,11 +11,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from fedmore.errors import FedmoreError
 from fedmore.files import require_new_file
 
 PASSPHRASE_VARIABLE = "FEDMORE_PASSPHRASE"
+
+
+# Boxes around the help would double its time. Typer's own switch leaves stray backslashes.
+typer.core.HAS_RICH = False
 
 
 def group(description: str) -> typer.Typer:
@@ -24,6 +29,7 @@ def group(description: str) -> typer.Typer:
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
+        suggest_commands=False,  # Click does.
     )
 
 

@@ -57,7 +57,7 @@ def simulate(
         _experiment("Have a site start each round late. Repeatable.", "SITE=SECONDS"),
     ] = None,
 ) -> None:
-    """Run a whole federation on this machine, with real processes and mutual TLS."""
+    """Run a whole federation on this machine. Its processes and mutual TLS are real."""
     from fedmore.cli.progress import live_progress
     from fedmore.cli.results import say_results
     from fedmore.simulation.run import simulate as run

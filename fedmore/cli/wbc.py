@@ -8,7 +8,7 @@ from fedmore.cli.output import note_skipped, say
 from fedmore.cli.rows import say_rows
 from fedmore.errors import FedmoreError
 
-app = group("Personalise the whole-body circulation model, and plot what stays at a site.")
+app = group("Personalise the whole-body circulation, and plot cases.")
 
 Table = Annotated[Path, typer.Argument(help="Measurements, as CSV or Excel: see docs/wbc.md.")]
 
