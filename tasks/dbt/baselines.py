@@ -13,7 +13,7 @@ from tasks.dbt.view import View
 _SKIN_MM = 5.0
 _BLOB_SCALES_MM = (2.0, 3.0, 4.5)
 _THROUGH_MM = 1.0
-_THRESHOLD_SCALE_MM = 2.0
+_THRESHOLD_SCALE_MM = 3.0
 
 
 def by_threshold(view: View) -> list[Finding]:
