@@ -37,7 +37,7 @@ class _ServerCertificate:
 
     def __init__(self, home: CoordinatorHome) -> None:
         self._home = home
-        self._credential = self._issue()
+        self._credential = self._in_use = self._issue()
 
     def current(self) -> Credential:
         if self._credential.renewal_is_due:
@@ -45,9 +45,13 @@ class _ServerCertificate:
         return self._credential
 
     def for_grpc(self) -> grpc.ServerCertificateConfiguration:
-        credential = self.current()
-        pair = credential.key_pem, credential.certificate_pem
+        self._in_use = self.current()
+        pair = self._in_use.key_pem, self._in_use.certificate_pem
         return grpc.ssl_server_certificate_configuration([pair], self._home.authority.pem)
+
+    def if_renewed(self) -> grpc.ServerCertificateConfiguration | None:
+        """Any answer but None makes gRPC free TLS state that other handshakes may be reading."""
+        return None if self.current() is self._in_use else self.for_grpc()
 
     def _issue(self) -> Credential:
         settings = self._home.settings
@@ -104,7 +108,9 @@ def _dashboard(parts: Parts) -> AbstractContextManager[None]:
 
 def _bind(server: grpc.Server, listen: Address, certificate: _ServerCertificate) -> None:
     credentials = grpc.dynamic_ssl_server_credentials(
-        certificate.for_grpc(), certificate.for_grpc, require_client_authentication=True
+        certificate.for_grpc(),
+        certificate.if_renewed,  # type: ignore[arg-type]  # The stubs leave out None.
+        require_client_authentication=True,
     )
     require_free(listen)
     try:

@@ -1,8 +1,12 @@
 """Certificates and the shared key over a federation's life."""
 
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from fedmore.messages import Cause
+from fedmore.operator import Operator
 from fedmore.rpc.connection import RefusedError
 from fedmore.sealed import Sealed
 from fedmore.status import State
@@ -29,6 +33,21 @@ def test_certificates_renew_without_stopping_a_job(tmp_path, angiograms):
         with deployment.sites["west"].connect() as connection:
             assert connection.greet().version
             assert connection.credential.key_pem != first.key_pem
+
+
+def test_the_coordinator_outlives_many_connections_at_once(tmp_path):
+    """As when all sites come back together, among a load balancer's probes."""
+    with Deployment(tmp_path) as deployment:
+        address = deployment.address
+
+        def probe_and_call(_):
+            for _ in range(10):
+                socket.create_connection(address).close()
+            return Operator.open(tmp_path / "operator").overview().jobs
+
+        with ThreadPoolExecutor(4) as threads:
+            assert not any(threads.map(probe_and_call, range(400)))
+        assert deployment.children["coordinator"].is_running
 
 
 def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
