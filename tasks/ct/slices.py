@@ -15,6 +15,7 @@ from fedmore.errors import FedmoreError
 from tasks.catalogue import SYNTHETIC_MARKER, Catalogue, Record, Skipped
 from tasks.ct.geometry import Geometry
 from tasks.intake import dicom, nifti
+from tasks.intake.copies import without_copies
 from tasks.intake.decoding import Plane, Slice, reading
 from tasks.intake.files import files_under, folder_names, require_folder, split_named_in
 
@@ -66,7 +67,11 @@ def scan_slices(root: Path) -> Catalogue:
     if not records:
         example = f" {skipped[0].path} is {skipped[0].reason}." if skipped else ""
         raise FedmoreError(f"{root} holds no axial CT.{example}", "DICOM and NIfTI are read.")
-    return Catalogue.build(root, records, skipped)
+    # A DICOM's copy names the same patient, so those need not be read through.
+    volumes = [record for record in records if nifti.is_nifti(record.path)]
+    copies = {entry.path: entry for entry in without_copies(volumes) if isinstance(entry, Skipped)}
+    originals = [record for record in records if record.path not in copies]
+    return Catalogue.build(root, originals, [*skipped, *copies.values()])
 
 
 def _patient(path: Path, root: Path) -> str:

@@ -15,7 +15,7 @@ def without_copies(records: Iterable[Record]) -> Iterator[Record | Skipped]:
     for record in ordered:
         may_be_copy = sizes[record.path.stat().st_size] > 1
         first = firsts.setdefault(content_digest(record.path), record) if may_be_copy else record
-        other_label = first.fields["label"] != record.fields["label"]
+        other_label = first.fields.get("label") != record.fields.get("label")
         if other_label or {first.split, record.split} == {"train", "test"}:
             raise FedmoreError(
                 f"{first.path} and {record.path} are the same image, "

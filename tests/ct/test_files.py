@@ -102,6 +102,19 @@ def test_nifti_in_any_axis_order_gives_the_same_slices_as_dicom(tmp_path):
         assert torch.equal(fit(slices[0], GEOMETRY)[0], expected)
 
 
+def test_a_copy_of_a_volume_is_not_another_patient(tmp_path):
+    for name in ("train/a1.nii", "train/b2.nii"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write_volume(tmp_path / name)
+    catalogue = TASK.scan(tmp_path)
+    assert [record.path.name for record in catalogue.records] == ["a1.nii"]
+    assert "a copy of" in catalogue.skipped[0].reason
+    (tmp_path / "test").mkdir()
+    write_volume(tmp_path / "test" / "c3.nii")
+    with pytest.raises(FedmoreError, match="same image, with different splits"):
+        TASK.scan(tmp_path)
+
+
 def test_nifti_that_is_not_in_hounsfield_units(tmp_path):
     nibabel.save(
         nibabel.Nifti1Image(np.ones((8, 8, 2), np.float32), np.eye(4)), tmp_path / "mr.nii"
