@@ -38,7 +38,8 @@ def read_each(
             raise FedmoreError(f"{path} does not exist.", "Give image files, or folders of them.")
         files = {f: wanted(f) for f in files_under(path)} if path.is_dir() else {path: True}
         if not any(files.values()):
-            raise FedmoreError(f"{path} holds no images.", "PNG, JPEG, TIFF and DICOM are read.")
+            yield Unusable(path, f"{path} holds no images. PNG, JPEG, TIFF and DICOM are read.")
+            continue
         for file, is_wanted in files.items():
             try:
                 yield (file, read(file)) if is_wanted else Skipped(file, "not an image")

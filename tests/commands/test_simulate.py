@@ -115,6 +115,10 @@ def test_predict_labels_files_and_folders(result, model, task, angiograms, tmp_p
     assert "notes.txt: not an image" in done.stderr
     assert "synthetic" in done.stderr
     assert f"Error: Cannot read the image {tmp_path / 'a-broken.png'}" in done.stderr
+    assert "absent.png does not exist" in error_of("predict", result["model"], first, "absent.png")
+    (tmp_path / "empty").mkdir()
+    done = fedmore("predict", result["model"], first, tmp_path / "empty", "--json", status=1)
+    assert (len(json.loads(done.stdout)), "holds no images" in done.stderr) == (1, True)
     assert "not a fedmore model" in error_of("predict", first, first)
 
 
