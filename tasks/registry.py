@@ -77,7 +77,9 @@ def continuing(earlier: Mapping[str, Any], values: Mapping[str, Any]) -> TaskSet
     if earlier["task"] != values["task"]:
         raise FedmoreError(f"The job to start from is one of the task {earlier['task']}.")
     before = resolve_settings(earlier)
-    inherited = before.model_dump(mode="json", include=set(before.shape_the_model))
+    inherited = before.model_dump(
+        mode="json", include={*before.shape_the_model, *before.carry_over}
+    )
     settings = resolve_settings({**inherited, **values})
     settings.require_same_model(before)
     return settings

@@ -25,6 +25,9 @@ class TaskSettings(JobSettings):
     shape_the_model: ClassVar[tuple[str, ...]] = ()
     """The settings that give the weights their shape or meaning."""
 
+    carry_over: ClassVar[tuple[str, ...]] = ()
+    """Those that a job also takes from the one that it starts from, unless it is given others."""
+
     scores: ClassVar[tuple[str, ...]] = ()
     """What `best_by` may name. If it is empty, a wrong name shows at the first evaluation."""
 

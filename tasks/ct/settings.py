@@ -34,7 +34,8 @@ _MOST_DIRECT_WEIGHTS = 2**26
 
 class CtSettings(TaskSettings):
     scores = ("psnr", "ssim", "loss")
-    shape_the_model = ("iterations", "width", "start")
+    shape_the_model = ("method", "preset", "iterations", "width", "start")
+    carry_over = ("beam", "size", "angles", "detectors", "field_mm", "photons", "cut_off")
 
     rounds: Rounds = 20
     local_epochs: LocalEpochs = 1

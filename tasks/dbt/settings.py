@@ -28,7 +28,8 @@ MAMMOGRAM: dict[str, Any] = {
 
 class DbtSettings(TaskSettings):
     scores = ("mean_sensitivity", "dbtex_score", "loss")
-    shape_the_model = ("width",)
+    shape_the_model = ("preset", "width")
+    carry_over = ("pixel_mm", "slice_mm")
 
     rounds: Rounds = 60
     local_epochs: LocalEpochs = 2

@@ -20,6 +20,7 @@ Categories = Annotated[tuple[Category, ...], CommaSeparated, Field(min_length=1,
 class RiskSettings(TaskSettings):
     scores = (*BINARY_SCORES, "brier", "calibration_error")
     shape_the_model = ("columns", "categories", "zero_is_missing", "hidden_units")
+    carry_over = ("target", "positive", "negative")
 
     rounds: Rounds = 30
     local_epochs: LocalEpochs = 2
