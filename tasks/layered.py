@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from tasks.base import Settings, Task, Tensors
 
-Network = TypeVar("Network", bound=nn.Module)
 Layers = TypeVar("Layers", bound=nn.Sequential)
 
 _WEIGHTED = nn.Conv2d | nn.Linear
@@ -51,14 +50,6 @@ def initialise_for_sigmoids(network: Layers) -> Layers:
                 weight.mul_(2)
             if isinstance(before, nn.Sigmoid):
                 bias.sub_(weight.mul_(2).flatten(1).sum(1) / 2)
-    return network
-
-
-def with_channels_last(network: Network) -> Network:
-    """Which the CPU's convolutions and pooling run faster on."""
-    for parameter in network.parameters():
-        if parameter.ndim == 4:
-            parameter.data = parameter.data.to(memory_format=torch.channels_last)
     return network
 
 

@@ -18,9 +18,10 @@ from tasks.angiography.settings import AngiographySettings
 from tasks.angiography.synthetic import write_angiograms
 from tasks.base import Infer, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.channels_last import with_channels_last
 from tasks.intake.images import read_each
 from tasks.intake.labelled_images import scan_labelled_images
-from tasks.layered import LayeredTask, with_channels_last
+from tasks.layered import LayeredTask
 
 LABELS = ("LCA", "RCA")
 """The negative class, then the positive."""

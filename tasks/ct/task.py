@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from fedmore.totals import ReconstructionTotals, Totals, pool
 from tasks.base import Infer, Output, Task, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.channels_last import with_channels_last
 from tasks.ct import dose
 from tasks.ct.baselines import Method, tune_baselines
 from tasks.ct.models import adversarial
@@ -24,7 +25,6 @@ from tasks.ct.quality import psnr, ssim
 from tasks.ct.reconstruction import reconstruct_files
 from tasks.ct.settings import CtSettings
 from tasks.ct.slices import fitted_images, scan_slices
-from tasks.layered import with_channels_last
 from tasks.vgg import require_weights
 
 

@@ -13,6 +13,7 @@ from torch.nn import functional
 from fedmore.totals import Totals, pool
 from tasks.base import Infer, Output, Task, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.channels_last import with_channels_last
 from tasks.dbt.data.entries import MARKED, Entry
 from tasks.dbt.data.listing import scan_views
 from tasks.dbt.data.loading import load_view
@@ -26,7 +27,6 @@ from tasks.dbt.predictions import predict_files
 from tasks.dbt.scoring import score_baselines, score_reading
 from tasks.dbt.settings import DbtSettings
 from tasks.dbt.view import View
-from tasks.layered import with_channels_last
 from tasks.vgg import require_weights
 
 

@@ -13,8 +13,9 @@ from torch.nn import functional
 from fedmore.totals import ClassTotals
 from tasks.base import Infer, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.channels_last import with_channels_last
 from tasks.intake.images import is_image, read_each
-from tasks.layered import LayeredTask, initialise_for_sigmoids, with_channels_last
+from tasks.layered import LayeredTask, initialise_for_sigmoids
 from tasks.mnist.digits import SIDE, digit_in_picture, scan_idx_files
 from tasks.mnist.idx import is_idx, read_idx
 from tasks.mnist.settings import MnistSettings
