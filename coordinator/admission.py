@@ -11,18 +11,24 @@ from fedmore.status import Evaluation, EvaluationRequest, State
 
 
 def admit_job(parts: Parts, settings: JobSettings) -> JobSettings:
-    """With the aggregate that it starts from named, if there is one."""
+    """With the aggregate that it starts from named, if there is one, and the jobs behind that."""
     _require_enrolled(parts, "sites", settings.sites)
     _require_enrolled(parts, "evaluation_sites", settings.evaluation_sites)
     if settings.folds > 1 and not settings.fold:
         raise FedmoreError("fold: say which of the folds this job tests on.")
-    start = None
-    if settings.start_from:
-        earlier = parts.jobs.get(settings.start_from)
-        if (task := earlier.settings["task"]) != settings.task:
-            raise FedmoreError(f"start_from: {earlier.name} is a job of the task {task}.")
-        start = _model_of(parts, earlier).aggregate
-    return settings.model_copy(update={"start_aggregate": start})
+    if not settings.start_from:
+        if settings.start_aggregate or settings.ancestors:
+            raise FedmoreError("start_aggregate and ancestors follow from start_from. Give that.")
+        return settings
+    earlier = parts.jobs.get(settings.start_from)
+    if (task := earlier.settings["task"]) != settings.task:
+        raise FedmoreError(f"start_from: {earlier.name} is a job of the task {task}.")
+    return settings.model_copy(
+        update={
+            "start_aggregate": _model_of(parts, earlier).aggregate,
+            "ancestors": (earlier.name, *earlier.settings.get("ancestors", ())),
+        }
+    )
 
 
 def admit_evaluation(parts: Parts, request: EvaluationRequest) -> Evaluation:

@@ -4,7 +4,9 @@ Each step is chosen from what the store holds, so starting a job and resuming it
 """
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
 
 from coordinator.aggregates import Aggregates
@@ -52,7 +54,7 @@ class Rounds:
             if last is None:
                 self._initialise()
             elif last.closed_at is None:
-                self._close(last)
+                self._validate_and_close(last)
             elif job.tested_round:
                 return self._finish(last)
             elif last.number < self._settings.rounds and not self._has_stalled(job.best_round):
@@ -66,18 +68,28 @@ class Rounds:
         return bool(patience and best and self._history.evaluations_after(best) >= patience)
 
     def _initialise(self) -> None:
-        sites = self._team.muster()
+        """Round 0 is one site's initial model, or a mean that also holds the sites' statistics."""
+        sites, started_at = self._team.muster(), time.time()
         needs = {site: ready.needs_statistics for site, ready in sites.items()}
         if needs[in_agreement(needs)[0]]:
-            self._aggregate(None, sites, self._invite(sites, Summarise))
+            instructions = self._invite(sites, Summarise)
         else:
             first = min(sites)
-            self._aggregate(None, {first: sites[first]}, {first: self._team.instruct(Initialise)})
+            sites, instructions = {first: sites[first]}, {first: self._team.instruct(Initialise)}
+        with self._uploads("making the initial model", sites, instructions, None) as uploads:
+            if uploads:
+                self._add_and_commit(0, uploads, sites, started_at)
 
     def _train(self, parent: RoundRow) -> None:
-        sites = self._team.muster()
-        if not self._aggregate(parent, sites, self._invite(sites, Train, parent=parent.aggregate)):
-            self._fall_back_if_rejected(parent, sites)
+        sites, started_at, number = self._team.muster(), time.time(), parent.number + 1
+        instructions = self._invite(sites, Train, parent=parent.aggregate)
+        # Round 0 may hold statistics besides the model, so it only bounds the size of an update.
+        most_words = parent.word_count
+        with self._uploads(f"training round {number}", sites, instructions, most_words) as uploads:
+            if uploads:
+                self._add_and_commit(number, uploads, sites, started_at)
+            else:
+                self._fall_back_if_rejected(parent, sites)
 
     def _invite(
         self, sites: Mapping[str, Ready], kind: type[Contribute], **fields: Aggregate
@@ -87,15 +99,16 @@ class Rounds:
             site: self._team.instruct(kind, samples=sites[site].samples, **common) for site in sites
         }
 
-    def _aggregate(
+    @contextmanager
+    def _uploads(
         self,
-        parent: RoundRow | None,
+        doing: str,
         sites: Mapping[str, Ready],
         instructions: Mapping[str, Instruction],
-    ) -> bool:
-        """Ask for uploads, and if there are enough, add them and commit the sum."""
-        started_at, spool = time.time(), self._parts.spool
-        number = parent.number + 1 if parent else 0
+        most_words: int | None,
+    ) -> Iterator[dict[str, Path]]:
+        """Send the instructions, and give the spooled files by site; or none, short of a quorum."""
+        spool = self._parts.spool
         tickets = {site: instruction.ticket for site, instruction in instructions.items()}
         total = sum(ready.samples for ready in sites.values())
         is_mean = len(sites) > 1
@@ -108,28 +121,31 @@ class Rounds:
             whole = {site: sites[site] for site in well_formed(answered)}
             return largest_group(whole, self._settings.quorum, total) if is_mean else list(whole)
 
-        # Round 0 may hold statistics besides the model, so it only bounds the size of an update.
-        with spool.expecting(tickets, parent.word_count if parent else None):
-            doing = f"training round {number}" if parent else "making the initial model"
+        with spool.expecting(tickets, most_words):
             answered = self._team.ask(doing, instructions, Uploaded, enough=usable)
             for site in answered.keys() - set(well_formed(answered)):
                 self._team.decline(site, UNINTELLIGIBLE)
-            if not (contributors := usable(answered)):
-                return False
-            updates = [spool.path(tickets[site]) for site in contributors]
-            header = self._aggregates.add(number, updates)
-            upload_bytes = max(update.stat().st_size for update in updates)
+            yield {site: spool.path(tickets[site]) for site in usable(answered)}
 
+    def _add_and_commit(
+        self,
+        number: int,
+        uploads: Mapping[str, Path],
+        sites: Mapping[str, Ready],
+        started_at: float,
+    ) -> None:
+        contributors = list(uploads)
+        header = self._aggregates.add(number, list(uploads.values()))
         row = RoundRow(
             job=self._job,
             number=number,
             identity=identity(header.receipts),
             word_count=header.word_count,
             sites=contributors,
-            left_out=self._team.left_out(contributors, sites) if is_mean else {},
-            upload_bytes=upload_bytes,
+            left_out=self._team.left_out(contributors, sites) if len(sites) > 1 else {},
+            upload_bytes=max(upload.stat().st_size for upload in uploads.values()),
             started_at=started_at,
-            closed_at=None if parent else time.time(),
+            closed_at=None if number else time.time(),
         )
         self._history.commit(
             row,
@@ -140,13 +156,12 @@ class Rounds:
                 for site in contributors
             },
         )
-        self._team.begin_round()
+        self._team.note_commit()
         self._parts.note(
             "committed", job=self._job, round=number, sites=contributors, identity=row.identity
         )
-        return True
 
-    def _close(self, last: RoundRow) -> None:
+    def _validate_and_close(self, last: RoundRow) -> None:
         totals = None
         if self._settings.evaluates_after(last.number):
             if (totals := self._evaluate(last, "validation", self._team.muster())) is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import grpc
 
-from coordinator import reports
+from coordinator import queries
 from coordinator.flower.gate import Gate
 from coordinator.home import CoordinatorHome
 from coordinator.metrics import OverviewCollector
@@ -67,7 +67,7 @@ def serve(folder: Path) -> None:
         certificate = _ServerCertificate(home)
         registry = new_registry(folder, certificate.current)
         parts = Parts(home, registry)
-        registry.register(OverviewCollector(lambda: reports.overview(parts)))
+        registry.register(OverviewCollector(lambda: queries.overview(parts)))
         access = Access(parts)
         gate = Gate(access)
         scheduler = Scheduler(parts, gate)

@@ -1,18 +1,19 @@
-"""The sites of the running job: who is ready, who declines, and asking them to work."""
+"""The sites of the running job: who is ready, and asking them to work."""
 
 import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from flwr.serverapp import Grid
 
 from coordinator.activity import Activity
+from coordinator.backoff import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, Backoff
 from coordinator.flower.courier import UNINTELLIGIBLE, Courier
 from coordinator.parts import Parts
 from coordinator.quorum import largest_group
+from coordinator.shortfall import describe_shortfall, list_sites
 from coordinator.store.jobs import JobEndedError
 from fedmore.messages import Cause, Instruction, Prepare, Ready, Refusal, Reply
 from fedmore.settings import JobSettings
@@ -21,20 +22,10 @@ from fedmore.status import State
 Answer = TypeVar("Answer", bound=Reply)
 
 _TICK_SECONDS = 0.1
-_FIRST_RETRY_SECONDS = 1.0
-_LONGEST_RETRY_SECONDS = 30.0
 
 
 class JobFailedError(Exception):
     """The job cannot go on, whatever the sites do."""
-
-
-@dataclass(frozen=True)
-class _Declined:
-    refusal: Refusal
-    while_preparing: bool
-    pause: float
-    retry_at: float
 
 
 class Team:
@@ -54,10 +45,8 @@ class Team:
         self._activity = activity
         self._instances: dict[str, str] = {}
         self._ready: dict[str, Ready] = {}
-        self._declined: dict[str, _Declined] = {}
+        self._backoff = Backoff(activity)
         self._began_at = self._ask_again_at = time.monotonic()
-        self._ruled_out: set[str] = set()
-        """Sites that would only decline this round again."""
 
     def members(self) -> list[str]:
         return list(filter(self._job.admits, self._parts.home.members.sites()))
@@ -71,7 +60,7 @@ class Team:
             self._fail_if_hopeless(members)
             self._fail_if_key_has_changed(present)
             unprepared = [
-                site for site in present if site not in self._ready and self._is_due(site)
+                site for site in present if site not in self._ready and self._backoff.is_due(site)
             ]
             if unprepared and len(present) >= self.quorum:
                 self._prepare(unprepared, present)
@@ -124,9 +113,9 @@ class Team:
                 state = State.WAITING if overdue else State.RUNNING
                 late = ", past the deadline" if overdue else ""
                 # Asking again those who declined is still waiting, until one of them agrees.
-                if not (only_asking_again and time.monotonic() < began + _FIRST_RETRY_SECONDS):
+                if not (only_asking_again and time.monotonic() < began + FIRST_RETRY_SECONDS):
                     self._activity.report(
-                        state, f"{doing}: waiting for {_list(awaited)}{late}", awaited
+                        state, f"{doing}: waiting for {list_sites(awaited)}{late}", awaited
                     )
                 for site, reply in collect(_TICK_SECONDS).items():
                     outstanding.discard(site)
@@ -137,22 +126,16 @@ class Team:
         self._check_interrupted()
         if not only_asking_again:
             self._activity.report(State.RUNNING, doing)
-        for site in answers.keys() & self._declined.keys():
-            if expected is not Ready or self._declined[site].while_preparing:
-                self._forgive(site)
+        for site in answers.keys() & self._backoff.declined.keys():
+            if expected is not Ready or self._backoff.declined[site].while_preparing:
+                self._backoff.forgive(site)
         return answers
 
     def decline(self, site: str, refusal: Refusal) -> None:
         """Leave a site out for a while, longer each time, and then prepare it again."""
-        earlier = self._declined.get(site)
-        pause = min(2 * earlier.pause, _LONGEST_RETRY_SECONDS) if earlier else _FIRST_RETRY_SECONDS
         preparing = self._ready.pop(site, None) is None
-        self._declined[site] = _Declined(refusal, preparing, pause, time.monotonic() + pause)
-        if refusal.cause.is_final:
-            self._ruled_out.add(site)
-        self._publish_refusals()
         self._parts.metrics.refusals.labels(site, refusal.cause).inc()
-        if not earlier or earlier.refusal != refusal:
+        if self._backoff.add(site, refusal, preparing):
             self._parts.note("refused", job=self._activity.job, site=site, **refusal.model_dump())
 
     def rejects_aggregate(self, sites: Collection[str]) -> bool:
@@ -160,16 +143,12 @@ class Team:
         return any(refusal and refusal.cause == Cause.AGGREGATE for refusal in causes)
 
     def forget_refusals(self) -> None:
-        for site in list(self._declined):
-            self._forgive(site)
+        self._backoff.forgive(*self._backoff.declined)
 
-    def begin_round(self) -> None:
+    def note_commit(self) -> None:
         """There is an aggregate now, which fixes the key and gives every site a fresh chance."""
         self._key_is_settled = True
-        self._ruled_out.clear()
-        for site, declined in self._declined.items():
-            if declined.refusal.cause == Cause.STALE:
-                self._declined[site] = replace(declined, retry_at=0)
+        self._backoff.next_round()
 
     def left_out(self, contributors: Collection[str], invited: Collection[str]) -> dict[str, str]:
         reasons = {}
@@ -205,7 +184,7 @@ class Team:
             if self._instances.get(site) != seat.instance:
                 self._instances[site] = seat.instance
                 self._ready.pop(site, None)
-                self._forgive(site)
+                self._backoff.forgive(site)
         if seats and not self._key_is_settled:
             keys = Counter(sorted(seat.key_fingerprint for seat in seats.values()))
             if (commonest := keys.most_common(1)[0][0]) != self.key_fingerprint:
@@ -218,7 +197,7 @@ class Team:
         if not demanding or time.monotonic() < self._ask_again_at:
             return False
         waited = time.monotonic() - self._began_at
-        self._ask_again_at = time.monotonic() + min(max(waited, 1), _LONGEST_RETRY_SECONDS)
+        self._ask_again_at = time.monotonic() + min(max(waited, 1), LONGEST_RETRY_SECONDS)
         for site in demanding:
             del self._ready[site]
         return True
@@ -226,77 +205,57 @@ class Team:
     def _has_newcomer(self, asked: Collection[str]) -> bool:
         """Whether a site could now stand in for one that is overdue."""
         present = self._present(self.members())
-        return any(s not in asked and s not in self._ready and self._is_due(s) for s in present)
-
-    def _is_due(self, site: str) -> bool:
-        if site in self._ruled_out:
-            return False
-        return site not in self._declined or time.monotonic() >= self._declined[site].retry_at
+        return any(
+            s not in asked and s not in self._ready and self._backoff.is_due(s) for s in present
+        )
 
     def _prepare(self, sites: list[str], present: list[str]) -> None:
-        already, declined = sum(site in self._ready for site in present), dict(self._declined)
+        already, declined = (
+            sum(site in self._ready for site in present),
+            dict(self._backoff.declined),
+        )
         answers = self.ask(
             "preparing data",
-            {site: self.instruct(Prepare) for site in sites},
+            {site: self.instruct(Prepare, to_train=not self._job.evaluation) for site in sites},
             Ready,
             enough=lambda answered: already + len(answered) >= self.quorum,
         )
         self._ready |= answers
         for site in set(sites) - set(answers):
-            if self._declined.get(site) is declined.get(site):
+            if self._backoff.declined.get(site) is declined.get(site):
                 self.decline(
                     site, Refusal(cause=Cause.STALE, reason="It did not get ready in time.")
                 )
 
     def _fail_if_hopeless(self, members: list[str]) -> None:
-        if (
-            self._ruled_out
-            and len(set(members) - self._ruled_out - self._only_evaluating()) < self.quorum
-        ):
-            site = min(self._ruled_out)
-            raise JobFailedError(f"{site}: {self._declined[site].refusal.reason}")
+        ruled_out = self._backoff.ruled_out
+        if ruled_out and len(set(members) - ruled_out - self._only_evaluating()) < self.quorum:
+            site = min(ruled_out)
+            raise JobFailedError(f"{site}: {self._backoff.declined[site].refusal.reason}")
 
     def _fail_if_key_has_changed(self, present: list[str]) -> None:
         seats = self._parts.presence.seats()
         keys = [seats[site].key_fingerprint for site in present if site in seats]
         changed = len(keys) >= self.quorum and self.key_fingerprint not in keys
         if changed and self._key_is_settled:
-            raise JobFailedError("Its sites have changed their shared key. Submit the job again.")
+            remedy = (
+                "A model under the old key can no longer be evaluated."
+                if self._job.evaluation
+                else "Submit the job again."
+            )
+            raise JobFailedError(f"Its sites have changed their shared key. {remedy}")
 
     def _shortfall(self, members: list[str], ready: Mapping[str, Ready]) -> str:
-        idle = sorted(self._only_evaluating().intersection(members))
-        members = [site for site in members if site not in idle]
-        needed, demands = self.quorum, []
-        if len(ready) >= needed:
-            minimums = {s: r.min_sites for s, r in ready.items() if r.min_sites > len(ready)}
-            needed = min(minimums.values(), default=needed)
-            demands = [f"min_sites is {needed} or more at {_list(sorted(minimums))}"]
-        seats = self._parts.presence.seats()
-        declining = [site for site in members if site in self._activity.refusals and site in seats]
-        absent = [site for site in members if site not in seats]
-        clauses = [f"needs {needed} sites and has {len(members) - len(absent) - len(declining)}"]
-        clauses += demands
-        clauses += [f"only evaluating: {_list(idle)}"] if idle else []
-        clauses += [f"not connected: {_list(absent)}"] if absent else []
-        clauses += [f"declining: {_list(declining)}"] if declining else []
-        clauses += (
-            ["invite more sites"] if len(members) < needed and not self.settings.sites else []
+        return describe_shortfall(
+            self.quorum,
+            members,
+            ready,
+            connected=self._parts.presence.seats(),
+            refusing=self._activity.refusals,
+            only_evaluating=self._only_evaluating(),
+            open_to_all=not self.settings.sites,
         )
-        return "; ".join(clauses)
-
-    def _forgive(self, site: str) -> None:
-        self._declined.pop(site, None)
-        self._ruled_out.discard(site)
-        self._publish_refusals()
-
-    def _publish_refusals(self) -> None:
-        # Replaced whole, since other threads read it.
-        self._activity.refusals = {site: d.refusal for site, d in self._declined.items()}
 
     def _check_interrupted(self) -> None:
         if self._activity.interrupted.is_set():
             raise JobEndedError
-
-
-def _list(sites: list[str]) -> str:
-    return ", ".join(sites[:8]) + (f" and {len(sites) - 8} more" if len(sites) > 8 else "")

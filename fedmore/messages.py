@@ -37,6 +37,9 @@ class Prepare(Instruction):
 
     message_type = "query.prepare"
 
+    to_train: bool = True
+    """False for the evaluation of a job that has ended."""
+
 
 class Initialise(Instruction):
     """Upload the model that all sites start from."""

@@ -72,6 +72,8 @@ class JobSettings(Strict):
     """An earlier job of this task, whose model this one starts from."""
     start_aggregate: Aggregate | None = None
     """Filled in for you: the round and identity of that model."""
+    ancestors: tuple[Name, ...] = ()
+    """Filled in for you: that job, the one that it started from, and so on."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:

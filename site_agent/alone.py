@@ -25,7 +25,7 @@ def train_alone(
 ) -> Tensors:
     """With the job's start, rounds, schedule and choice of the best round, but only this data."""
     settings = task.settings
-    if task.statistics_size and not settings.start_from:
+    if task.needs_statistics:
         weights = training.with_statistics(task, weights, training.local_statistics(task, data))
     best: tuple[float, Tensors] | None = None
     since_best = 0

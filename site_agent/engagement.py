@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fedmore.errors import FedmoreError
 from fedmore.files import is_disk_full
 from fedmore.logs import Log
-from fedmore.messages import Cause, Contribute, DeclinedError, Instruction, TrainAlone
+from fedmore.messages import Cause, Contribute, DeclinedError, Instruction, Prepare, TrainAlone
 from fedmore.rpc.connection import Connection
 from site_agent import policy
 from site_agent.dataset import Dataset
@@ -57,16 +57,19 @@ class Engager:
             current = self._current = self._prepare(job, source, only_evaluates)
             if current.dataset.synthetic:
                 self._home.ledger.note_synthetic(instruction.job)
-        if not only_evaluates:
+        learns = isinstance(instruction, Contribute | TrainAlone)
+        will_learn = isinstance(instruction, Prepare) and instruction.to_train
+        if (learns or will_learn) and not only_evaluates:
             policy.check_samples(current.dataset.count("train"), settings)
-        if isinstance(instruction, Contribute | TrainAlone) and current.unnoted:
+        if learns and current.unnoted:
             note_seen(self._home.vault, instruction.job, current.unnoted)
             current.unnoted = set()
         return Engagement(current.job, current.dataset, settings)
 
     def _prepare(self, job: Job, source: DataSource, only_evaluates: bool) -> _Prepared:
         task, vault = job.task, self._home.vault
-        note_seen(vault, job.name, seen_by(vault, task.settings.start_from))
+        for ancestor in task.settings.ancestors:
+            note_seen(vault, job.name, seen_by(vault, ancestor))
         try:
             catalogue = source.share_of(task.scan(self._home.data_path(source)))
             if task.settings.fold:

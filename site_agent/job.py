@@ -4,8 +4,8 @@ from typing import Any
 
 from fedmore.errors import FedmoreError
 from fedmore.messages import Cause, DeclinedError
-from fedmore.rpc.connection import Connection, RefusedError, UnreachableError
-from fedmore.sealed import Sealed, identity
+from fedmore.rpc.connection import Connection
+from fedmore.sealed import DamagedError, Sealed, identity
 from fedmore.settings import Aggregate
 from site_agent import transfer
 from site_agent.home import SiteHome
@@ -16,6 +16,7 @@ from site_agent.seal.sealer import Sealer
 from site_agent.strategies import choose_strategy
 from site_agent.training import build_model, initial_weights, with_statistics
 from tasks.base import Task, Tensors
+from tasks.catalogue import Split
 from tasks.registry import load_task
 
 
@@ -31,11 +32,6 @@ class Job:
         self._connection = connection
         self._layout = Layout.of(model, task.weight_bound)
         self._opened: tuple[Aggregate, Tensors] | None = None
-
-    @property
-    def needs_statistics(self) -> bool:
-        """An earlier job's model comes with the statistics that it was trained on."""
-        return bool(self.task.statistics_size) and not self.task.settings.start_from
 
     def seal(self, shared: Tensors, round_number: int, contribution: Contribution) -> Sealed:
         subject = self._subject(round_number)
@@ -67,6 +63,15 @@ class Job:
         if self._home.ledger.note_opened(self.name, aggregate):
             self.keeper.keep(aggregate, weights)
 
+    def note_evaluation(self, aggregate: Aggregate, split: Split) -> None:
+        """What a job tests is its model, which may be an earlier round than its last."""
+        if split == "validation" or not self.task.settings.chosen_by:
+            self.follow(aggregate)
+        if split == "test" and self._home.ledger.note_result(
+            self.name, aggregate, self.task.settings
+        ):
+            self.keeper.keep(aggregate, self.model_at(aggregate))
+
     def seal_local(self, weights: Tensors, site: str) -> Sealed:
         subject = self._subject(0, Kind.LOCAL)
         return self._sealer(subject).seal(
@@ -87,20 +92,31 @@ class Job:
         settings = self.task.settings
         if not (settings.start_from and settings.start_aggregate):
             return initial_weights(self.task)
+        earlier = self._earlier(settings.start_from)
         try:
-            task = load_task(transfer.job_brief(self._connection, settings.start_from).settings)
-            settings.require_same_model(task.settings)
-            earlier = Job(self._home, self._connection, settings.start_from, task)
-            if earlier._layout != self._layout:
-                raise FedmoreError("Its model has other layers.", "Repeat its settings.")
-            weights = earlier.strategy.weights(earlier.open(settings.start_aggregate), {})
-        except (UnreachableError, RefusedError):
-            raise
+            shared = earlier.open(settings.start_aggregate)
+        except (RejectedError, DamagedError) as error:
+            raise _cannot_start(
+                earlier.name, f"{error} A change of the shared key since that job does this."
+            ) from None
+        self._home.audit.record("started_from", job=self.name, earlier=earlier.name)
+        return earlier.strategy.weights(shared, {})
+
+    def _earlier(self, name: str) -> "Job":
+        values = transfer.job_brief(self._connection, name).settings
+        # Checked first, since loading another task would import code that was not allowed.
+        if values.get("task") != self.task.settings.task:
+            raise _cannot_start(name, "It is a job of another task.")
+        try:
+            task = load_task(values)
+            self.task.settings.require_same_model(task.settings)
         except FedmoreError as error:
-            reason = f"This job cannot start from {settings.start_from}. {error}"
-            raise DeclinedError(Cause.SETTINGS, reason) from None
-        self._home.audit.record("started_from", job=self.name, earlier=settings.start_from)
-        return weights
+            # It speaks of the jobs' settings alone, which the coordinator has.
+            raise _cannot_start(name, str(error)) from None
+        earlier = Job(self._home, self._connection, name, task)
+        if earlier._layout != self._layout:
+            raise _cannot_start(name, "Its model has other layers. Repeat its settings.")
+        return earlier
 
     def _fetch(self, name: str, subject: Subject) -> Sealed:
         unverified = transfer.download(
@@ -117,10 +133,14 @@ class Job:
         return Sealer(self.key, layout, self.task.settings.more_order)
 
     def _subject(self, round_number: int, kind: Kind | None = None) -> Subject:
-        first_kind = Kind.STATISTICS if self.needs_statistics else Kind.INITIAL
+        first_kind = Kind.STATISTICS if self.task.needs_statistics else Kind.INITIAL
         return Subject(
             kind=kind or (Kind.UPDATE if round_number else first_kind),
             job=self.name,
             settings_digest=self.task.settings.digest(),
             round=round_number,
         )
+
+
+def _cannot_start(earlier: str, reason: str) -> DeclinedError:
+    return DeclinedError(Cause.SETTINGS, f"This job cannot start from {earlier}. {reason}")

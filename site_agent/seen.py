@@ -6,9 +6,8 @@ from collections.abc import Collection
 from site_agent.vault import Vault
 
 
-def seen_by(vault: Vault, job: str | None) -> frozenset[str]:
-    content = vault.get(f"seen.{job}") if job else None
-    return frozenset(json.loads(content or b"[]"))
+def seen_by(vault: Vault, job: str) -> frozenset[str]:
+    return frozenset(json.loads(vault.get(f"seen.{job}") or b"[]"))
 
 
 def note_seen(vault: Vault, job: str, patients: Collection[str]) -> None:

@@ -57,22 +57,22 @@ class Worker:
         self._device = device
         self._log = log
         self._metrics = metrics
-        self._engage = Engager(home, connection, log).engage
+        self._check_and_engage = Engager(home, connection, log).engage
         self._trained: tuple[tuple[str, Aggregate, str], Tensors] | None = None
 
     def prepare(self, instruction: Prepare) -> Ready:
-        engaged = self._engage(instruction, afresh=True)
+        engaged = self._check_and_engage(instruction, afresh=True)
         return Ready(
-            samples=engaged.dataset.count("train"),
+            samples=engaged.dataset.count("train") if instruction.to_train else 0,
             min_sites=engaged.settings.min_sites,
             synthetic=engaged.dataset.synthetic,
-            needs_statistics=engaged.job.needs_statistics,
+            needs_statistics=engaged.job.task.needs_statistics,
             version=fedmore.__version__,
         )
 
     def initialise(self, instruction: Initialise) -> Uploaded:
-        job = self._engage(instruction).job
-        if job.needs_statistics:
+        job = self._check_and_engage(instruction).job
+        if job.task.needs_statistics:
             raise DeclinedError(Cause.SETTINGS, "This task starts from the sites' statistics.")
         shared = job.strategy.begin(job.first_weights())
         return self._upload(
@@ -80,14 +80,14 @@ class Worker:
         )
 
     def summarise(self, instruction: Summarise) -> Uploaded:
-        engaged = self._engage(instruction)
+        engaged = self._check_and_engage(instruction)
         job, contribution = engaged.job, self._contribution(instruction, engaged, parent=None)
         shared = job.strategy.begin(job.first_weights())
         shared[STATISTICS] = training.local_statistics(job.task, engaged.dataset)
         return self._upload(instruction, job.seal(shared, 0, contribution), round=0)
 
     def train(self, instruction: Train) -> Uploaded:
-        engaged, parent = self._engage(instruction), instruction.parent
+        engaged, parent = self._check_and_engage(instruction), instruction.parent
         policy.check_round(instruction, engaged.job.task.settings.rounds)
         contribution = self._contribution(instruction, engaged, parent.identity)
         # Asked again, after a broken transfer or a restart of the coordinator, it only seals again.
@@ -99,22 +99,17 @@ class Worker:
         return self._upload(instruction, sealed, round=parent.round + 1)
 
     def evaluate(self, instruction: Evaluate) -> Evaluated:
-        engaged, aggregate = self._engage(instruction), instruction.aggregate
+        engaged, aggregate = self._check_and_engage(instruction), instruction.aggregate
         job, split = engaged.job, instruction.split
         weights = job.model_at(aggregate)
-        if instruction.scheduled and split == "validation":
-            job.follow(aggregate)
-        elif instruction.scheduled:
-            if not job.task.settings.chosen_by:
-                job.follow(aggregate)
-            if self._home.ledger.note_result(job.name, aggregate, job.task.settings):
-                job.keeper.keep(aggregate, weights)
+        if instruction.scheduled:
+            job.note_evaluation(aggregate, split)
         return self._score(
             engaged, weights, split, baselines=split == "test", round=aggregate.round
         )
 
     def train_alone(self, instruction: TrainAlone) -> Evaluated:
-        engaged = self._engage(instruction)
+        engaged = self._check_and_engage(instruction)
         job, dataset = engaged.job, engaged.dataset
         policy.check_alone(job.task.settings, dataset.count("train"))
         guard = self._guard(job.name, instruction.next_round)
@@ -122,19 +117,19 @@ class Worker:
             job.task, job.key, job.first_weights(), dataset, self.site, self._device, guard
         )
         # Consent is read again, since it may have been withdrawn in all that time.
-        if self._engage(instruction).settings.share_local_model:
+        if self._check_and_engage(instruction).settings.share_local_model:
             self._upload(instruction, job.seal_local(weights, self.site), local=True)
         return self._score(engaged, weights, "test", model_of=self.site)
 
     def evaluate_local(self, instruction: EvaluateLocal) -> Evaluated:
-        engaged = self._engage(instruction)
+        engaged = self._check_and_engage(instruction)
         weights = engaged.job.open_local(instruction.author, instruction.identity)
         return self._score(engaged, weights, "test", model_of=instruction.author)
 
     def _train_round(self, engaged: Engagement, parent: Aggregate) -> Tensors:
         job, strategy, number = engaged.job, engaged.job.strategy, parent.round + 1
-        job.follow(parent)
         shared, seed = job.open(parent), training.round_seed(job.task, self.site, number)
+        job.follow(parent)
         start = strategy.start(shared, job.keeper.own(parent.round))
         batches = self._guard(job.name, number)(
             training.training_batches(job.task, engaged.dataset, seed)

@@ -97,6 +97,11 @@ class Task(ABC, Generic[Settings]):
     def statistics_size(self) -> int:
         return 0
 
+    @property
+    def needs_statistics(self) -> bool:
+        """An earlier job's model comes with the statistics that it was trained on."""
+        return bool(self.statistics_size) and not self.settings.start_from
+
     def statistics(self, sample: Tensors) -> Tensor:
         """That many float64 values, each to be averaged over all sites' training samples."""
         raise NotImplementedError

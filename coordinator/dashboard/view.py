@@ -1,6 +1,6 @@
 """What the dashboard shows at this moment."""
 
-from coordinator import reports
+from coordinator import queries
 from coordinator.parts import Parts
 from coordinator.report.experiments import gather
 from coordinator.report.pages import render
@@ -9,7 +9,7 @@ from fedmore.status import JobStatus
 
 def current_view(parts: Parts, wanted: str) -> str:
     """With the job that is wanted, or else the one that is running, or else the last."""
-    overview = reports.overview(parts)
+    overview = queries.overview(parts)
     queue = [status for status in overview.jobs if not status.state.has_ended]
     jobs = queue + [status for status in reversed(overview.jobs) if status.state.has_ended]
     names = [status.job for status in jobs]
@@ -22,7 +22,7 @@ def current_view(parts: Parts, wanted: str) -> str:
         ],
         jobs=jobs,
         chosen=chosen,
-        experiment=gather([reports.job_record(parts, chosen)])[0] if chosen else None,
+        experiment=gather([queries.job_record(parts, chosen)])[0] if chosen else None,
     )
 
 

@@ -105,5 +105,6 @@ def _without_fold(record: JobRecord) -> dict[str, Any]:
 
 
 def _differences(own: Mapping[str, Any], everyone: Sequence[Mapping[str, Any]]) -> str:
-    names = [name for name in own if any(other.get(name) != own[name] for other in everyone)]
+    chosen = (name for name in own if name not in {"start_aggregate", "ancestors"})
+    names = [name for name in chosen if any(other.get(name) != own[name] for other in everyone)]
     return ", ".join(f"{name}={own[name]}" for name in names) if len(names) <= 3 else ""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import grpc
 from grpc import StatusCode
 
-from coordinator import reports
+from coordinator import queries
 from coordinator.admission import admit_evaluation, admit_job
 from coordinator.parts import Parts
 from coordinator.refusals import RefusalError
@@ -49,18 +49,18 @@ class JobsService(JobsServicer):
 
     def Record(self, request: pb.JobName, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
         with self._access.admit(context, Role.OPERATOR):
-            content = reports.job_record(self._parts, request.job).model_dump_json().encode()
+            content = queries.job_record(self._parts, request.job).model_dump_json().encode()
             for start in range(0, len(content), CHUNK_BYTES):
                 yield pb.Chunk(data=content[start : start + CHUNK_BYTES])
 
     def Report(self, request: pb.ReportRequest, context: grpc.ServicerContext) -> pb.Document:
         with self._access.admit(context, Role.OPERATOR):
-            report = reports.job_report(self._parts, request.job, request.after_round)
+            report = queries.job_report(self._parts, request.job, request.after_round)
             return pb.Document(json=report.model_dump_json())
 
     def List(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Document:
         with self._access.admit(context, Role.OPERATOR):
-            return pb.Document(json=reports.overview(self._parts).model_dump_json())
+            return pb.Document(json=queries.overview(self._parts).model_dump_json())
 
     def Cancel(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Empty:
         with self._access.admit(context, Role.OPERATOR) as caller:

@@ -11,6 +11,7 @@ from fedmore.limits import MAX_QUEUED_JOBS, MAX_SITES
 from fedmore.simulation.conditions import Conditions
 from fedmore.simulation.inheritance import Earlier
 from site_agent.settings import DataSource
+from site_agent.strategies import choose_strategy
 from tasks.base import Task
 from tasks.catalogue import Catalogue, Skipped
 from tasks.fitting import load_task_for
@@ -132,6 +133,8 @@ def _complete(
         values = {n: v for n, v in inherited.items() if n != "quorum" or n in values}
     task = load_task({"quorum": 2, **values})
     task.require_resources()
+    if task.settings.strategy == "fedbn":  # The one strategy that a model can be unfit for.
+        choose_strategy(task, task.build_model())
     settings = task.settings
     _require_sites("sites", settings.sites, names)
     _require_sites("evaluation_sites", settings.evaluation_sites, names)

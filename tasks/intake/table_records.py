@@ -66,8 +66,7 @@ def records_of(rows: list[tuple[Row, dict[str, str]]]) -> Iterator[Record]:
     """A record for each row and its fields. With no patient named, a row goes by what it holds."""
     alike: Counter[str] = Counter()
     for row, fields in rows:
-        split = stated_split(row)
-        content = hashlib.sha256(json.dumps([split, fields], sort_keys=True).encode()).hexdigest()
+        content = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
         alike[content] += 1
         patient = category_name(stated_patient(row)) or f"{content}/{alike[content]}"
-        yield Record(row.path, patient, split, fields, row.line)
+        yield Record(row.path, patient, stated_split(row), fields, row.line)

@@ -90,6 +90,7 @@ def test_the_two_stages_of_dbt_as_two_simulations_and_then_a_prediction(tmp_path
         ({"settings": {"best_by": "psnr"}}, "best_by: this task has accuracy"),
         ({"settings": {"patience": 2, "evaluate_every": 0}}, "need evaluations"),
         ({"settings": {"evaluation_sites": "site-1,site-2"}}, "only 1 of the sites train"),
+        ({"settings": {"strategy": "fedbn"}}, "no batch normalisation"),
         ({"start_from": "nowhere"}, "does not hold a finished simulation"),
     ],
 )

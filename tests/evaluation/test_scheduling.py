@@ -122,6 +122,46 @@ def test_no_model_is_tested_on_patients_that_it_learned_from(deployment):
     assert again["test"]["samples"] == unseen
 
 
+def test_nor_is_a_descendant_of_it_when_the_site_sat_out_the_job_between(deployment):
+    deployment.configure("west", min_samples=1)
+    first = deployment.submit(**deployment.risk, rounds=1)
+    deployment.finish(first)
+    others = {**deployment.risk, "rounds": 1, "quorum": 2}
+    second = deployment.submit(**others, start_from=first, sites="north,south")
+    deployment.finish(second)
+    third = deployment.submit(**others, start_from=second, evaluation_sites="west")
+    deployment.finish(third)
+    (unseen,), (tested,) = (
+        deployment.audit("west", "sent_totals", job=job, split="test") for job in (first, third)
+    )
+    assert tested["samples"] == unseen["samples"] < SIZES["west"] / 4
+
+
+def test_a_table_of_test_rows_serves_to_evaluate_but_not_with_rows_that_trained(
+    deployment, tmp_path
+):
+    (table,) = (deployment.folder / "west-data").glob("*.csv")
+    rows = [
+        {name: cell for name, cell in row.items() if name not in {"patient", "split"}}
+        for row in csv.DictReader(table.open())
+    ]
+
+    def offer(**more):
+        with (tmp_path / "rows.csv").open("w") as file:
+            writer = csv.DictWriter(file, [*rows[0], *more])
+            writer.writeheader()
+            writer.writerows(row | more for row in rows)
+        deployment.configure("west", data={"risk": {"path": str(tmp_path / "rows.csv")}})
+
+    offer()
+    job = deployment.submit(**deployment.risk, rounds=1)
+    deployment.finish(job)
+    offer(split="test")
+    fedmore("job", "evaluate", job, "--sites=west", operator(deployment))
+    first, again = deployment.audit("west", "sent_totals", job=job, split="test")
+    assert again["samples"] == first["samples"] < SIZES["west"] / 4
+
+
 def test_local_models_cross_sites_only_with_consent_and_through_a_restart(deployment):
     deployment.configure("south", share_local_model=True)
     deployment.set_fault("west", "hold local")

@@ -9,7 +9,7 @@ from fedmore.messages import Cause
 from fedmore.operator import Operator
 from fedmore.rpc.connection import RefusedError
 from fedmore.sealed import Sealed
-from fedmore.status import State
+from fedmore.status import EvaluationRequest, State
 from site_agent import transfer
 from site_agent.keyfile import KeyFile
 from site_agent.seal.receipt import Receipt, RejectedError
@@ -93,6 +93,11 @@ def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
         with pytest.raises(RejectedError):
             Receipt.authenticate(deployment.key, receipt)
         assert deployment.weights(earlier), "models made under the old key are still there"
+        for stranded, reason in (
+            (deployment.submit(start_from=earlier, quorum=2), "change of the shared key"),
+            (deployment.operator.evaluate(EvaluationRequest(job=earlier)), "under the old key"),
+        ):
+            assert reason in deployment.wait_for(stranded, lambda s: s.state.has_ended).detail
 
         invitation = tmp_path / "west.invitation"
         fedmore("coordinator", "invite", "west", "--out", invitation, at("coordinator"))
