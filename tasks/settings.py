@@ -53,7 +53,7 @@ class TaskSettings(JobSettings):
     """For fedprox: how strongly a site is held near the round's start."""
     server_learning_rate: float | None = Field(default=None, gt=0, le=100)
     """Left out, 1 for fedavgm; and for fedadam ten times `learning_rate`, up to 0.1."""
-    server_momentum: float = Field(default=0.9, ge=0, lt=1)
+    server_momentum: float = Field(default=0.7, ge=0, lt=1)
     """For fedavgm and fedadam."""
 
     @model_validator(mode="after")

@@ -1,10 +1,9 @@
-"""Strategies that keep sites from drifting apart, by adding to each step's gradients.
+"""Strategies that keep sites from drifting apart, by changing each step.
 
-They do so in the lanes, on the optimiser's way in, so they work with any task's loss.
+They do so in the lanes, as hooks on the optimisers, so they work with any task's loss.
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,19 +16,19 @@ from site_agent.strategies.base import FedAvg
 from tasks.base import Task, Tensors
 
 CONTROL = "strategy/control"
-CORRECTION, MEAN_GRADIENT = "strategy/correction", "strategy/mean_gradient"
-
-Steer = Callable[[nn.Parameter, Tensor], object]
-"""Changes a parameter's gradient in place."""
+CORRECTION, RATES = "strategy/correction", "strategy/rates"
 
 
 class _Steered:
-    """A task, with vectors as buffers of its model, and a say in its gradients."""
+    """A task, with vectors as buffers of its model, and hooks on its optimisers."""
 
     def __init__(
-        self, task: Task[Any], steering: Callable[[nn.Module], Steer], buffers: Sequence[str] = ()
+        self,
+        task: Task[Any],
+        steer: Callable[[nn.Module, Optimizer], None],
+        buffers: Sequence[str] = (),
     ) -> None:
-        self._task, self._steering, self._buffers = task, steering, buffers
+        self._task, self._steer, self._buffers = task, steer, buffers
         self.train_step, self.infer = task.train_step, task.infer
 
     def build_model(self) -> nn.Module:
@@ -39,37 +38,42 @@ class _Steered:
         return model
 
     def build_optimisers(self, model: nn.Module, progress: float) -> Sequence[Optimizer]:
-        optimisers, steer = self._task.build_optimisers(model, progress), self._steering(model)
-
-        @torch.no_grad()
-        def before_step(optimiser: Optimizer, *_: object) -> None:
-            for parameter in (p for group in optimiser.param_groups for p in group["params"]):
-                if parameter.grad is not None:
-                    steer(parameter, parameter.grad)
-
+        optimisers = self._task.build_optimisers(model, progress)
         for optimiser in optimisers:
-            optimiser.register_step_pre_hook(before_step)
+            self._steer(model, optimiser)
         return optimisers
+
+
+def _stepping(optimiser: Optimizer) -> Iterator[tuple[Tensor, Tensor, float]]:
+    """Each parameter that a step moves, with its gradient and learning rate."""
+    for group in optimiser.param_groups:
+        yield from ((p, p.grad, group["lr"]) for p in group["params"] if p.grad is not None)
 
 
 class FedProx(FedAvg):
     """Li et al. 2020: the loss gains mu / 2 times the squared distance from the round's start."""
 
     def program(self) -> Program:
-        return _Steered(self.task, self._steering)
+        return _Steered(self.task, self._steer)
 
-    def _steering(self, model: nn.Module) -> Steer:
-        start = {parameter: parameter.detach().clone() for parameter in model.parameters()}
-        mu = self.task.settings.proximal_mu
-        return lambda parameter, gradient: gradient.add_(parameter - start[parameter], alpha=mu)
+    def _steer(self, model: nn.Module, optimiser: Optimizer) -> None:
+        start = {p: p.detach().clone() for group in optimiser.param_groups for p in group["params"]}
+
+        @torch.no_grad()
+        def pull(*_: object) -> None:
+            for parameter, gradient, _rate in _stepping(optimiser):
+                gradient.add_(parameter - start[parameter], alpha=self.task.settings.proximal_mu)
+
+        optimiser.register_step_pre_hook(pull)
 
 
 class Scaffold(FedAvg):
-    """Karimireddy et al. 2020: each gradient gains the federation's control, less the site's own.
+    """Karimireddy et al. 2020: each step gains the federation's control, less the site's own.
 
-    A site's control is its mean gradient over its last round. For plain SGD that is the paper's
-    option II, and unlike that formula it holds for any optimiser. The federation's is the mean of
-    those of the round's sites. A site that has none yet makes no correction.
+    A site's control is the paper's option II: the mean direction of its last round's steps. The
+    federation's is the mean of those of the round's sites. A site that has none yet makes no
+    correction. The correction follows the optimiser's step, which under SGD is the same as adding
+    it to the gradient. Adam would scale it up wherever the gradient is small, and weights grow.
     """
 
     vectors = (CONTROL,)
@@ -79,33 +83,28 @@ class Scaffold(FedAvg):
         return layout.with_gradient(CONTROL, self._size)
 
     def program(self) -> Program:
-        return _Steered(self.task, self._steering, (CORRECTION, MEAN_GRADIENT))
+        return _Steered(self.task, self._steer, (CORRECTION, RATES))
 
     def start(self, shared: Tensors, own: Tensors) -> Tensors:
         correction = shared[CONTROL] - own.get(CONTROL, shared[CONTROL])
-        vectors = {CORRECTION: correction, MEAN_GRADIENT: torch.zeros(self._size)}
-        return self.weights(shared, own) | vectors
+        return self.weights(shared, own) | {CORRECTION: correction, RATES: torch.zeros(self._size)}
 
     def contribute(self, shared: Tensors, trained: Tensors) -> tuple[Tensors, Tensors]:
-        control = {CONTROL: trained[MEAN_GRADIENT].cpu()}
+        moved, rates = self._flatten(shared) - self._flatten(trained), trained[RATES].cpu()
+        control = {CONTROL: torch.where(rates > 0, moved / rates - trained[CORRECTION].cpu(), 0)}
         return trained | control, control
 
-    def _steering(self, model: nn.Module) -> Steer:
-        corrections, means = (
-            dict(
-                zip(
-                    model.parameters(),
-                    self._unflatten(model.get_buffer(name)).values(),
-                    strict=True,
-                )
-            )
-            for name in (CORRECTION, MEAN_GRADIENT)
-        )
-        steps: Counter[Tensor] = Counter()
+    def _steer(self, model: nn.Module, optimiser: Optimizer) -> None:
+        def by_parameter(name: str) -> dict[Tensor, Tensor]:
+            parts = self._unflatten(model.get_buffer(name)).values()
+            return dict(zip(model.parameters(), parts, strict=True))
 
-        def steer(parameter: nn.Parameter, gradient: Tensor) -> None:
-            steps[parameter] += 1
-            means[parameter].lerp_(gradient, 1 / steps[parameter])
-            gradient.add_(corrections[parameter])
+        corrections, summed_rates = by_parameter(CORRECTION), by_parameter(RATES)
 
-        return steer
+        @torch.no_grad()
+        def correct(*_: object) -> None:
+            for parameter, _gradient, rate in _stepping(optimiser):
+                parameter.sub_(corrections[parameter], alpha=rate)
+                summed_rates[parameter].add_(rate)
+
+        optimiser.register_step_post_hook(correct)

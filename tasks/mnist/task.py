@@ -27,6 +27,7 @@ _PREDICTED_AT_ONCE = 1000
 
 
 class Mnist(LayeredTask[MnistSettings]):
+    weight_bound = 64.0  # Under momentum, or on skewed labels, its weights pass the usual 8.
     criterion = nn.CrossEntropyLoss()
     synthetic_samples = 6000
 

@@ -1,8 +1,11 @@
 """Each strategy in a real federation, against its paper's formulas and Flower's server."""
 
 import pytest
+import torch
 
 from fedmore.status import State
+from site_agent.strategies import choose_strategy
+from site_agent.strategies.drift import CORRECTION
 from tasks.registry import load_task
 from tests.support.commands import eventually
 from tests.support.deployment import SITES
@@ -45,6 +48,23 @@ def test_a_strategy_is_its_reference_through_restarts_and_a_late_joiner(deployme
     assert (
         largest_difference(found, expected) < 2e-5 < 1e-3 < largest_difference(found, plain["west"])
     )
+
+
+def test_adam_does_not_rescale_scaffolds_correction():
+    task = load_task({"task": "mnist", "strategy": "scaffold", "learning_rate": 0.01})
+    program = choose_strategy(task, task.build_model()).program()
+    model = program.build_model()
+    model.get_buffer(CORRECTION).fill_(0.002)
+    (optimiser,), before = program.build_optimisers(model, 0), vector(model.parameters()).detach()
+    for parameter in model.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    optimiser.step()
+    moved = before - vector(model.parameters())
+    torch.testing.assert_close(moved, torch.full_like(moved, 2e-5), atol=1e-6, rtol=0)
+
+
+def vector(parameters):
+    return torch.cat([parameter.flatten() for parameter in parameters])
 
 
 def test_fedbn_without_batch_normalisation_fails_with_the_reason(deployment):
