@@ -94,18 +94,19 @@ class Layout:
         for slot, rows in self._rows(words):
             values = tensors[slot.name].detach().cpu().reshape(slot.size)
             for start in range(0, slot.size, _BLOCK):
-                block = values[start : start + _BLOCK].double().numpy()
+                block = values[start : start + _BLOCK].to(torch.float64, copy=True).numpy()
                 # Written so that NaN fails too.
-                if not np.abs(block).max() <= slot.bound:
+                if not -slot.bound <= block.min() <= block.max() <= slot.bound:
                     raise OutOfRangeError(
                         f"A value of {slot.name} is not finite, or is beyond ±{slot.bound:g}.",
                         "Try a lower learning_rate.",
                     )
-                rest = block * share
+                block *= share
                 for row, step in zip(rows, slot.steps, strict=True):
-                    units = np.rint(rest / step)
+                    units = np.rint(block * (1 / step))
                     row[start : start + _BLOCK] = units
-                    rest -= units * step
+                    if step != slot.steps[-1]:
+                        block -= units * step
         return words
 
     def decode(self, words: NDArray[np.int32], share: float) -> dict[str, Tensor]:

@@ -101,7 +101,9 @@ class Sealer:
             lanes = np.empty(words[rows].shape, np.int32)
             lanes[:, 0] = message[rows]
             noise = covers.take(lanes[:, 1:].size, "<i4").astype(np.int64)
-            lanes[:, 1:] = (noise * cover_bound >> 31).reshape(lanes[:, 1:].shape)
+            noise *= cover_bound
+            noise >>= 31
+            lanes[:, 1:] = noise.reshape(lanes[:, 1:].shape)
             checks.add(lanes)
             stream = mask.take(lanes.size, "<u4").reshape(lanes.shape)
             np.add(self._ring.encrypt(lanes), stream, out=words[rows])
@@ -134,7 +136,8 @@ class _CheckValues:
     def add(self, lanes: NDArray[np.int32]) -> None:
         signed = lanes.reshape(-1).astype(np.int64)
         for index, vector in enumerate(self._vectors):
-            self.sums[index] += int(np.dot(signed, vector.take(len(signed), "<i8")))
+            # On integers, einsum takes two thirds of the time of dot.
+            self.sums[index] += int(np.einsum("i,i", signed, vector.take(len(signed), "<i8")))
 
 
 def _in_hex(sums: list[int]) -> tuple[str, ...]:
