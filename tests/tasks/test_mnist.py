@@ -55,7 +55,7 @@ def test_plain_gzipped_and_both_give_the_same_digits_once(folder):
         ("labels-idx1", b"\0\0\x08\x01\0\0\0\x03\x01\x02\x0a", "does not give a digit"),
         ("images-idx3", b"\0\0\x08\x03" + struct.pack(">3I", 3, 28, 28), "length does not fit"),
         ("images-idx3", b"\0\0\x08\x03" + struct.pack(">3I", 2**31, 28, 28), "claims the shape"),
-        ("images-idx3", gzip.compress(b"anything"), "should end in .gz"),
+        ("images-idx3", gzip.compress(b"anything", mtime=0), "should end in .gz"),
         ("images-idx3", b"", "Cannot read"),
     ],
 )
