@@ -17,6 +17,8 @@ from tasks.registry import load_task
 def predict(
     model_file: ModelFile, paths: Sequence[Path], output: Output | None = None
 ) -> list[dict[str, Any] | Skipped]:
+    if missing := [path for path in paths if not path.exists()]:
+        raise FedmoreError(f"{missing[0]} does not exist.", "Correct it, or leave it out.")
     task, infer = load_model(model_file)
     return list(task.predict_into(infer, paths, output) if output else task.predict(infer, paths))
 

@@ -37,8 +37,6 @@ def predict(
     from tasks.registry import load_task
 
     model_file = ModelFile.read(model)
-    if missing := [path for path in paths if not path.exists()]:
-        raise FedmoreError(f"{missing[0]} does not exist.", "Correct it, or leave it out.")
     output = Output(out or Output.folder, image_format) if out or image_format else None
     results = apply_model(model_file, paths, output)
     rows = [row for row in results if not isinstance(row, Skipped)]

@@ -42,8 +42,6 @@ def reconstruct_files(
 ) -> Iterator[dict[str, Any] | Skipped]:
     series: list[Path] = []
     for path in paths:
-        if not path.exists():
-            raise FedmoreError(f"{path} does not exist.", "Give a sinogram, or a CT series.")
         found = {
             file: None if _is_sinogram(file) else why_not_axial_ct(file)
             for file in (files_under(path) if path.is_dir() else [path])

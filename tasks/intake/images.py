@@ -34,8 +34,6 @@ def read_each(
 ) -> Iterator[tuple[Path, Content] | Skipped]:
     """Each file that is named, and the images in each folder that is."""
     for path in paths:
-        if not path.exists():
-            raise FedmoreError(f"{path} does not exist.", "Give image files, or folders of them.")
         files = {f: wanted(f) for f in files_under(path)} if path.is_dir() else {path: True}
         if not any(files.values()):
             yield Unusable(path, f"{path} holds no images. PNG, JPEG, TIFF and DICOM are read.")
