@@ -26,7 +26,7 @@ def main(name: str) -> None:
     allocator.keep_freed_memory()
     task, batch = synthetic_batch({"task": name, "preset": "full", **SETTINGS[name]})
     task.require_resources()
-    device, weights = choose_device("auto"), initial_weights(task)
+    device, weights = choose_device("auto"), initial_weights(task, seed=0)
     began = time.perf_counter()
     trained = EncryptedModel(task, SharedKey.generate(), weights, device).train([batch], progress=0)
     moved = max((trained[name].cpu() - weights[name]).abs().max().item() for name in weights)

@@ -53,7 +53,9 @@ def main() -> None:
         began, size = time.perf_counter(), path.stat().st_size
         (sample,) = task.prepare(Entry(path, "synthetic").to_record())
     read = time.perf_counter()
-    model = EncryptedModel(task, SharedKey.generate(), initial_weights(task), choose_device("auto"))
+    model = EncryptedModel(
+        task, SharedKey.generate(), initial_weights(task, seed=0), choose_device("auto")
+    )
     task.evaluate(model.infer, [sample])
     searched = "x".join(map(str, sample["image"].shape))
     print(

@@ -15,6 +15,8 @@ class Activity:
     detail: str = "starting"
     awaited: Sequence[str] = ()
     refusals: dict[str, Refusal] = field(default_factory=dict)
+    ready: set[str] = field(default_factory=set)
+    """The sites that have accepted the job, with data for it, and so may fetch its models."""
     interrupted: threading.Event = field(default_factory=threading.Event)
     """Set when the job is cancelled or the coordinator stops."""
 

@@ -42,9 +42,7 @@ def admit_evaluation(parts: Parts, request: EvaluationRequest) -> Evaluation:
                 f"It has {', '.join(map(str, kept))}. The setting keep_every keeps more.",
             )
         row = kept[request.round]
-    return Evaluation(
-        job=request.job, aggregate=row.aggregate, split=request.split, sites=request.sites
-    )
+    return Evaluation(aggregate=row.aggregate, **request.model_dump(exclude={"round"}))
 
 
 def _model_of(parts: Parts, job: JobRow) -> RoundRow:

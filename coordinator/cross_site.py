@@ -4,13 +4,13 @@ This comes after the job's own test, and a site that is away or declines only le
 """
 
 from coordinator.aggregates import LocalModels
-from coordinator.evaluation import as_results, ask_for_totals
+from coordinator.evaluation import ask_for_totals, pooled_result
 from coordinator.parts import Parts
 from coordinator.store.results import Results
 from coordinator.store.schema import RoundRow
 from coordinator.team import Team
 from fedmore.messages import EvaluateLocal, TrainAlone
-from fedmore.status import local_model
+from fedmore.status import OWN, local_model
 
 
 class CrossSite:
@@ -21,16 +21,15 @@ class CrossSite:
         self._models = LocalModels(parts.home.folder, job)
 
     def run(self, last: RoundRow) -> None:
-        if not (results := self._results.all()):
+        if OWN not in (tried := {result.model for result in self._results.all()}):
             self._train_alone(last)
-        tried = {result.model for result in results if result.model != local_model(result.site)}
         for author, identity in self._models.identities().items():
             if local_model(author) not in tried:
                 self._try_elsewhere(author, identity)
 
     def _train_alone(self, last: RoundRow) -> None:
         team = self._team
-        sites = [site for site, ready in team.muster(to_train=False).items() if ready.samples]
+        sites = [site for site, ready in team.muster(to_train=False).items() if ready.count]
         instructions = {s: team.instruct(TrainAlone, next_round=last.number + 1) for s in sites}
         tickets = {site: instruction.ticket for site, instruction in instructions.items()}
         with self._spool.expecting(tickets, last.word_count):
@@ -38,17 +37,16 @@ class CrossSite:
             answers = ask_for_totals(team, doing, instructions, needed=0, rounds=rounds)
             shared = (site for site in answers if self._spool.word_count(tickets[site]))
             self._models.replace_all({site: self._spool.path(tickets[site]) for site in shared})
-        self._results.add(
-            [result for s in sites for result in as_results(team, local_model(s), answers, [s])]
-        )
+        trainers = set(team.members()) - team.only_evaluating()
+        self._results.add(pooled_result(team, OWN, answers, trainers))
         team.forget_refusals()
 
     def _try_elsewhere(self, author: str, identity: str) -> None:
         team = self._team
-        sites = team.muster(to_train=False).keys() - {author}
+        sites = team.muster(to_train=False)
         instructions = {
             s: team.instruct(EvaluateLocal, author=author, identity=identity) for s in sites
         }
         answers = ask_for_totals(team, f"trying the model of {author}", instructions, needed=0)
-        self._results.add(as_results(team, local_model(author), answers, sites))
+        self._results.add(pooled_result(team, local_model(author), answers, team.members()))
         team.forget_refusals()

@@ -1,55 +1,101 @@
-"""Asking sites for totals: in the course of a job, or later at an operator's request."""
+"""Evaluating a model: sites seal their totals, and one of them publishes the figures of the sum."""
 
 from collections.abc import Collection, Mapping
 
 from coordinator.flower.courier import UNINTELLIGIBLE
 from coordinator.parts import Parts
-from coordinator.quorum import in_agreement
+from coordinator.quorum import in_agreement, largest_group
 from coordinator.store.results import Results
 from coordinator.team import JobFailedError, Team
-from fedmore.messages import Evaluate, Evaluated, Instruction
-from fedmore.status import FEDERATED, Evaluation, Result
-from fedmore.totals import Totals
+from fedmore.figures import Figures
+from fedmore.messages import Evaluate, Evaluated, Instruction, Publish, Published, SealedTotals
+from fedmore.sealed import DamagedError, Sealed, add_in_memory
+from fedmore.status import FEDERATED, Coverage, Evaluation, Result
 
-WITHHELD = "It has too few samples to report on (min_samples)."
-
-Answers = dict[str, Totals | None]
+Answers = dict[str, Evaluated]
 
 
 def ask_for_totals(
     team: Team, doing: str, instructions: Mapping[str, Instruction], needed: int, rounds: int = 1
 ) -> Answers:
-    """None for a site that withholds them. Totals that do not fit the others' are no answer."""
-    replies = team.ask(
+    """Totals that do not fit the others' are no answer."""
+    answers = team.ask(
         doing, instructions, Evaluated, lambda answered: len(answered) >= needed, rounds
     )
-    forms = {site: reply.totals.form for site, reply in replies.items() if reply.totals}
-    for site in forms.keys() - set(in_agreement(forms)):
+    sent = {site: answer.totals for site, answer in answers.items() if answer.totals}
+    forms = {site: (totals.form, size) for site, totals in sent.items() if (size := _size(totals))}
+    for site in sent.keys() - set(in_agreement(forms)):
         team.decline(site, UNINTELLIGIBLE)
-        del replies[site]
-    return {site: reply.totals for site, reply in replies.items()}
+        del answers[site]
+    return answers
 
 
-def as_results(team: Team, model: str, answers: Answers, sites: Collection[str]) -> list[Result]:
-    def reason(site: str) -> str:
-        return WITHHELD if site in answers else team.why_absent(site, was_asked=True)
+def pooled_result(team: Team, model: str, answers: Answers, wanted: Collection[str]) -> Result:
+    """`wanted` are the sites that the figures should cover. Each that they do not is a gap."""
+    sent = {site: answer.totals for site, answer in answers.items() if answer.totals}
+    group = largest_group({site: totals.min_sites for site, totals in sent.items()}, quorum=1)
+    by_site = {site: answers[site].figures for site in sorted(sent)}
+    if len(group) == 1 and (own := by_site[group[0]]):
+        overall: Figures | None = own
+    else:
+        overall = _publish(team, {site: sent[site] for site in group})
 
-    return [
-        Result(model=model, site=site, totals=totals, reason="" if totals else reason(site))
-        for site, totals in ((site, answers.get(site)) for site in sorted(sites))
-    ]
+    def why(site: str) -> str:
+        if site in group:
+            return "No site could open the sum of the totals."
+        if site in sent:
+            return f"It joins only sums of {sent[site].min_sites} sites or more (min_sites)."
+        return answers[site].withheld if site in answers else team.why_absent(site, was_asked=True)
+
+    covered = group if overall else []
+    return Result(
+        model=model,
+        overall=overall,
+        coverage=Coverage(
+            sites=covered, gaps={site: why(site) for site in sorted(set(wanted) - set(covered))}
+        ),
+        by_site={site: figures for site, figures in by_site.items() if figures},
+        snapshots={site: answers[site].snapshot for site in sorted(answers)},
+    )
+
+
+def lacks_its_sum(result: Result, answers: Answers) -> bool:
+    """Whether there was one to open, so that it is worth asking again."""
+    minimums = {site: answer.totals.min_sites for site, answer in answers.items() if answer.totals}
+    return not result.overall and bool(largest_group(minimums, quorum=1))
 
 
 def evaluate_on_request(parts: Parts, team: Team, job: str, request: Evaluation) -> None:
     doing = f"evaluating round {request.aggregate.round} of {request.job} on {request.split} data"
     while True:
         sites = team.muster(to_train=False)
-        fields = {"aggregate": request.aggregate, "split": request.split, "scheduled": False}
+        fields = {"aggregate": request.aggregate, "split": request.split}
         instructions = {site: team.instruct(Evaluate, **fields) for site in sites}
         answers = ask_for_totals(team, doing, instructions, team.quorum)
         if team.rejects_aggregate(sites):
             raise JobFailedError("Sites rejected the aggregate. Restore it from a backup.")
         if len(answers) >= team.quorum:
-            results = as_results(team, FEDERATED, answers, team.members())
-            synthetic = any(sites[site].synthetic for site in answers)
-            return Results(parts.home.database, job).finish_evaluation(results, synthetic)
+            result = pooled_result(team, FEDERATED, answers, team.members())
+            if not lacks_its_sum(result, answers):
+                synthetic = any(sites[site].synthetic for site in answers)
+                return Results(parts.home.database, job).finish_evaluation(result, synthetic)
+
+
+def _publish(team: Team, sent: Mapping[str, SealedTotals]) -> Figures | None:
+    """Any site in the sum can, so the next is asked if one does not."""
+    for site, totals in sent.items():
+        content = add_in_memory(each.content for each in sent.values())
+        instruction = team.instruct(Publish, form=totals.form, totals=content)
+        if answers := team.ask(
+            "publishing figures", {site: instruction}, Published, lambda _: True
+        ):
+            return answers[site].figures
+    return None
+
+
+def _size(totals: SealedTotals) -> int:
+    try:
+        sealed = Sealed.from_bytes(totals.content)
+    except DamagedError:
+        return 0
+    return len(sealed.words) if len(sealed.receipts) == 1 else 0

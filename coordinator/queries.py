@@ -5,15 +5,15 @@ from datetime import UTC, datetime
 import fedmore
 from coordinator.parts import Parts
 from coordinator.store.history import History
+from coordinator.store.offers import recorded_offers
 from coordinator.store.results import Results
 from coordinator.store.schema import JobRow, RoundRow
+from fedmore.offers import Offers
 from fedmore.status import (
-    FEDERATED,
     JobRecord,
     JobReport,
     JobStatus,
     Overview,
-    Result,
     RoundReport,
     State,
 )
@@ -27,6 +27,11 @@ def overview(parts: Parts) -> Overview:
     )
 
 
+def offers(parts: Parts) -> dict[str, Offers]:
+    recorded = recorded_offers(parts.home.database)
+    return {site: recorded.get(site, {}) for site in parts.home.members.sites()}
+
+
 def job_report(parts: Parts, job: str, after_round: int) -> JobReport:
     status = _status(parts, parts.jobs.get(job))
     rows = History(parts.home.database, job).page(after_round, status.rounds_done)
@@ -37,8 +42,6 @@ def job_record(parts: Parts, name: str) -> JobRecord:
     job, history = parts.jobs.get(name), History(parts.home.database, name)
     status = _status(parts, job)
     rounds = _rounds(history.page(0, status.rounds_done, most=status.rounds_done))
-    test = history.totals(job.tested_round, "test") if job.tested_round else {}
-    results = [Result(model=FEDERATED, site=site, totals=test[site]) for site in sorted(test)]
     evaluated = max((row.round for row in rounds if row.validation), default=0)
     return JobRecord(
         status=status,
@@ -46,8 +49,8 @@ def job_record(parts: Parts, name: str) -> JobRecord:
         version=fedmore.__version__,
         contributors=job.contributors or {},
         kept_rounds=[row.number for row in history.kept()],
-        results=results + Results(parts.home.database, name).all(),
-        validation=history.totals(evaluated, "validation"),
+        results=Results(parts.home.database, name).all(),
+        validation=history.validation(evaluated),
     )
 
 
@@ -59,6 +62,7 @@ def _rounds(rows: list[RoundRow]) -> list[RoundReport]:
             sites=row.sites,
             upload_bytes=row.upload_bytes,
             validation=row.validation,
+            validation_coverage=row.coverage,
             left_out=row.left_out,
         )
         for row in rows
@@ -87,7 +91,10 @@ def _status(parts: Parts, job: JobRow) -> JobStatus:
         synthetic=job.synthetic,
         test=job.test,
         intervals=job.intervals or {},
+        coverage=job.coverage,
+        ranking=job.ranking or {},
         best_round=job.best_round,
+        lost_rounds=job.lost_rounds or [],
         tested_round=job.tested_round,
         evaluation=job.evaluation,
     )

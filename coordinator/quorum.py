@@ -1,25 +1,29 @@
 """Which sites can make an aggregate that every site will open."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import TypeVar
 
 from fedmore.limits import MAX_DILUTION
-from fedmore.messages import Ready
+from fedmore.messages import COUNT_STEP
 
 Key = TypeVar("Key")
 
 
-def largest_group(sites: Mapping[str, Ready], quorum: int, total: int = 0) -> list[str]:
-    """The most of `sites` that meet the job's quorum and each member's own minimum; or none.
-
-    `total` is the samples of those invited, of which the group must hold enough.
-    """
-    group = sorted(sites, key=lambda site: sites[site].min_sites)
-    while group and sites[group[-1]].min_sites > len(group):
+def largest_group(minimums: Mapping[str, int], quorum: int) -> list[str]:
+    """The most of these sites that meet the quorum and each member's own minimum; or none."""
+    group = sorted(minimums, key=minimums.__getitem__)
+    while group and minimums[group[-1]] > len(group):
         group.pop()
-    samples = sum(sites[site].samples for site in group)
-    return sorted(group) if len(group) >= quorum and samples * MAX_DILUTION >= total else []
+    return sorted(group) if len(group) >= quorum else []
+
+
+def holds_enough(group: Collection[str], samples: Mapping[str, int]) -> bool:
+    """Of the invited sites' samples, however each of those counts was rounded."""
+    error = COUNT_STEP // 2
+    present = sum(max(samples[site] - error, 1) for site in group)
+    absent = sum(count + error for site, count in samples.items() if site not in group)
+    return present * MAX_DILUTION >= present + absent
 
 
 def in_agreement(values: Mapping[Key, Hashable]) -> list[Key]:

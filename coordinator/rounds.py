@@ -11,13 +11,14 @@ from typing import Literal
 
 from coordinator.aggregates import Aggregates
 from coordinator.cross_site import CrossSite
-from coordinator.evaluation import ask_for_totals
+from coordinator.evaluation import ask_for_totals, lacks_its_sum, pooled_result
 from coordinator.flower.courier import UNINTELLIGIBLE
 from coordinator.parts import Parts
-from coordinator.quorum import in_agreement, largest_group
-from coordinator.store.history import History, pooled_metrics
+from coordinator.quorum import holds_enough, in_agreement, largest_group
+from coordinator.store.history import History
 from coordinator.store.schema import RoundRow
 from coordinator.team import JobFailedError, Team
+from fedmore.figures import scores
 from fedmore.messages import (
     Contribute,
     Evaluate,
@@ -28,11 +29,9 @@ from fedmore.messages import (
     Train,
     Uploaded,
 )
-from fedmore.metrics import scores
 from fedmore.sealed import identity
 from fedmore.settings import Aggregate
-from fedmore.status import Contributor, State
-from fedmore.totals import Totals
+from fedmore.status import FEDERATED, Contributor, Result, State
 
 MAX_REPEATS = 3
 """How often a round is repeated when the sites reject its aggregate."""
@@ -94,10 +93,8 @@ class Rounds:
     def _invite(
         self, sites: Mapping[str, Ready], kind: type[Contribute], **fields: Aggregate
     ) -> dict[str, Instruction]:
-        common = {"total": sum(r.samples for r in sites.values()), "invited": len(sites), **fields}
-        return {
-            site: self._team.instruct(kind, samples=sites[site].samples, **common) for site in sites
-        }
+        counts = {site: ready.count for site, ready in sites.items()}
+        return {site: self._team.instruct(kind, counts=counts, **fields) for site in sites}
 
     @contextmanager
     def _uploads(
@@ -110,7 +107,7 @@ class Rounds:
         """Send the instructions, and give the spooled files by site; or none, short of a quorum."""
         spool = self._parts.spool
         tickets = {site: instruction.ticket for site, instruction in instructions.items()}
-        total = sum(ready.samples for ready in sites.values())
+        samples = {site: ready.samples for site, ready in sites.items()}
         is_mean = len(sites) > 1
 
         def well_formed(answered: Collection[str]) -> list[str]:
@@ -118,8 +115,9 @@ class Rounds:
             return in_agreement(sizes)
 
         def usable(answered: Collection[str]) -> list[str]:
-            whole = {site: sites[site] for site in well_formed(answered)}
-            return largest_group(whole, self._settings.quorum, total) if is_mean else list(whole)
+            whole = {site: sites[site].min_sites for site in well_formed(answered)}
+            group = largest_group(whole, self._settings.quorum) if is_mean else list(whole)
+            return group if holds_enough(group, samples) else []
 
         with spool.expecting(tickets, most_words):
             answered = self._team.ask(doing, instructions, Uploaded, enough=usable)
@@ -152,7 +150,7 @@ class Rounds:
             key_fingerprint=self._team.key_fingerprint,
             synthetic=any(sites[site].synthetic for site in contributors),
             contributors={
-                site: Contributor(samples=sites[site].samples, version=sites[site].version)
+                site: Contributor.model_validate(sites[site], from_attributes=True)
                 for site in contributors
             },
         )
@@ -162,19 +160,20 @@ class Rounds:
         )
 
     def _validate_and_close(self, last: RoundRow) -> None:
-        totals = None
+        result = None
         if self._settings.evaluates_after(last.number):
-            if (totals := self._evaluate(last, "validation", self._team.muster())) is None:
+            if (result := self._evaluate(last, "validation", self._team.muster())) is None:
                 return
             if self._settings.chosen_by and not self._parts.jobs.get(self._job).best_round:
-                _require_metric(self._settings.chosen_by, totals)
-        self._history.close(last.number, totals)
+                _require_metric(self._settings.chosen_by, result)
+        self._history.close(last.number, result)
         self._parts.metrics.round_seconds.observe(time.time() - last.started_at)
 
     def _test(self, row: RoundRow) -> None:
         sites = self._team.muster(to_train=False)
-        if (totals := self._evaluate(row, "test", sites)) is not None:
-            self._history.record_test(row.number, totals, any(sites[s].synthetic for s in totals))
+        if result := self._evaluate(row, "test", sites):
+            synthetic = any(sites[site].synthetic for site in result.coverage.sites)
+            self._history.record_test(row.number, result, synthetic)
 
     def _finish(self, last: RoundRow) -> None:
         if self._settings.cross_site:
@@ -183,7 +182,7 @@ class Rounds:
 
     def _evaluate(
         self, row: RoundRow, split: Literal["validation", "test"], sites: Collection[str]
-    ) -> dict[str, Totals] | None:
+    ) -> Result | None:
         team, doing = self._team, f"evaluating round {row.number} on {split} data"
         instructions = {
             s: team.instruct(Evaluate, aggregate=row.aggregate, split=split) for s in sites
@@ -192,7 +191,9 @@ class Rounds:
         if len(answers) < team.quorum:
             self._fall_back_if_rejected(row, sites)
             return None
-        return {site: totals for site, totals in answers.items() if totals}
+        idle = team.only_evaluating() if split == "validation" else set()
+        result = pooled_result(team, FEDERATED, answers, set(team.members()) - idle)
+        return None if lacks_its_sum(result, answers) else result
 
     def _fall_back_if_rejected(self, row: RoundRow, asked: Collection[str]) -> None:
         if not self._team.rejects_aggregate(asked):
@@ -207,8 +208,13 @@ class Rounds:
         self._team.forget_refusals()
 
 
-def _require_metric(name: str, totals: Mapping[str, Totals]) -> None:
-    if not totals:
-        raise JobFailedError("No site has enough validation samples to pick a best round by.")
-    if name not in (known := scores(pooled_metrics(totals))):
+def _require_metric(name: str, result: Result) -> None:
+    if not result.overall:
+        raise JobFailedError("No site has enough validation patients to pick a best round by.")
+    if name not in (known := scores(result.overall.metrics)):
         raise JobFailedError(f"best_by: validation gives no {name}, only {', '.join(known)}.")
+    if name not in result.overall.ranking.better:
+        raise JobFailedError(
+            f"best_by: the task does not say whether a higher or a lower {name} is better. "
+            "Its author can, with higher_is_better or lower_is_better in its totals."
+        )

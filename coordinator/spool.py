@@ -58,7 +58,7 @@ class Spool:
 
     def receive(self, site: str, ticket: str, size: int, chunks: Iterable[bytes]) -> None:
         word_count = self._require_open(site, ticket).word_count
-        limit = min(largest_size(word_count), MAX_UPLOAD_BYTES) if word_count else MAX_UPLOAD_BYTES
+        limit = min(largest_size(word_count or MAX_UPLOAD_BYTES, 1), MAX_UPLOAD_BYTES)
         if size > limit:
             raise RefusalError(
                 StatusCode.RESOURCE_EXHAUSTED,

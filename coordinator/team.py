@@ -15,7 +15,7 @@ from coordinator.parts import Parts
 from coordinator.quorum import largest_group
 from coordinator.shortfall import describe_shortfall, list_sites
 from coordinator.store.jobs import JobEndedError
-from fedmore.messages import Cause, Instruction, Prepare, Ready, Refusal, Reply
+from fedmore.messages import Cause, Instruction, LaterEvaluation, Prepare, Ready, Refusal, Reply
 from fedmore.settings import JobSettings
 from fedmore.status import State
 
@@ -33,10 +33,12 @@ class Team:
         job = parts.jobs.get(activity.job)
         self.settings = JobSettings.model_validate(job.settings)
         self.quorum = self.settings.quorum
-        self._job, self._subject = job, job.name
+        self._job, self._subject, self._later = job, job.name, None
+        self._has_begun = bool(job.readers) and not job.evaluation
         if job.evaluation:
             self.quorum = len(set(job.evaluation["sites"])) or 1
             self._subject = job.evaluation["job"]
+            self._later = LaterEvaluation(name=job.name, purpose=job.evaluation.get("purpose", ""))
         self.key_fingerprint = job.key_fingerprint or ""
         self._key_is_settled = bool(job.key_fingerprint)
         self._parts = parts
@@ -67,8 +69,8 @@ class Team:
                 continue
             ready = {site: self._ready[site] for site in present if site in self._ready}
             if to_train:
-                ready = {site: answer for site, answer in ready.items() if answer.samples}
-                group = largest_group(ready, self.quorum)
+                ready = {site: answer for site, answer in ready.items() if answer.count}
+                group = largest_group({s: r.min_sites for s, r in ready.items()}, self.quorum)
             else:
                 group = list(ready) if len(ready) >= self.quorum else []
             if len(ready) >= self.quorum and self._ask_again(ready.keys() - set(group)):
@@ -85,6 +87,8 @@ class Team:
             job=self._subject,
             settings=self.settings.as_given(),
             key_fingerprint=self.key_fingerprint,
+            asked_by=self._job.submitted_by,
+            later=self._later,
             ticket=secrets.token_hex(16),
             **fields,
         )
@@ -147,12 +151,12 @@ class Team:
 
     def note_commit(self) -> None:
         """There is an aggregate now, which fixes the key and gives every site a fresh chance."""
-        self._key_is_settled = True
+        self._key_is_settled = self._has_begun = True
         self._backoff.next_round()
 
     def left_out(self, contributors: Collection[str], invited: Collection[str]) -> dict[str, str]:
         reasons = {}
-        for site in set(self.members()) - set(contributors) - self._only_evaluating():
+        for site in set(self.members()) - set(contributors) - self.only_evaluating():
             ready = self._ready.get(site)
             if (
                 ready
@@ -171,10 +175,10 @@ class Team:
             return "It was not connected."
         return "It missed the deadline." if was_asked else "It came too late."
 
-    def _only_evaluating(self) -> set[str]:
+    def only_evaluating(self) -> set[str]:
         if self._job.evaluation:
             return set()
-        idle = {site for site, ready in self._ready.items() if not ready.samples}
+        idle = {site for site, ready in self._ready.items() if not ready.count}
         return idle | set(self.settings.evaluation_sites)
 
     def _present(self, members: list[str]) -> list[str]:
@@ -216,11 +220,12 @@ class Team:
         )
         answers = self.ask(
             "preparing data",
-            {site: self.instruct(Prepare, to_train=not self._job.evaluation) for site in sites},
+            {site: self.instruct(Prepare) for site in sites},
             Ready,
             enough=lambda answered: already + len(answered) >= self.quorum,
         )
         self._ready |= answers
+        self._activity.ready |= answers.keys()
         for site in set(sites) - set(answers):
             if self._backoff.declined.get(site) is declined.get(site):
                 self.decline(
@@ -228,10 +233,17 @@ class Team:
                 )
 
     def _fail_if_hopeless(self, members: list[str]) -> None:
-        ruled_out = self._backoff.ruled_out
-        if ruled_out and len(set(members) - ruled_out - self._only_evaluating()) < self.quorum:
-            site = min(ruled_out)
-            raise JobFailedError(f"{site}: {self._backoff.declined[site].refusal.reason}")
+        """An offer that stops fitting in mid-job may be a slip, and must not cost the rounds."""
+        decided = {Cause.REJECTED} if self._has_begun else {Cause.REJECTED, Cause.OFFER}
+        refusals = {
+            site: declined.refusal
+            for site, declined in self._backoff.declined.items()
+            if site in self._backoff.ruled_out or declined.refusal.cause in decided
+        }
+        if refusals and len(set(members) - refusals.keys() - self.only_evaluating()) < self.quorum:
+            site = min(refusals)
+            unfit = "Too few sites' offers fit the job. " * (refusals[site].cause == Cause.OFFER)
+            raise JobFailedError(f"{unfit}{site}: {refusals[site].reason}")
 
     def _fail_if_key_has_changed(self, present: list[str]) -> None:
         seats = self._parts.presence.seats()
@@ -252,7 +264,7 @@ class Team:
             ready,
             connected=self._parts.presence.seats(),
             refusing=self._activity.refusals,
-            only_evaluating=self._only_evaluating(),
+            only_evaluating=self.only_evaluating(),
             open_to_all=not self.settings.sites,
         )
 

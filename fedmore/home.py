@@ -5,8 +5,9 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import tomli_w
+import tomlkit
 from pydantic import BaseModel
 
 from fedmore.errors import FedmoreError
@@ -47,9 +48,17 @@ def write_settings(path: Path, settings: BaseModel) -> None:
         if value != {}:
             description = type(settings).model_fields[name].description or ""
             comment = textwrap.indent(textwrap.fill(description, 78), "# ")
-            line = f"# {name} =\n" if value is None else tomli_w.dumps({name: value})
+            line = f"# {name} =\n" if value is None else tomlkit.dumps({name: value})
             paragraphs.append(f"{comment}\n{line}")
     write_atomically(path, "\n".join(paragraphs).encode())
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[Any]:
+    """A settings file to change, which keeps its owner's comments."""
+    document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
+    yield document
+    write_atomically(path, tomlkit.dumps(document).encode())
 
 
 def _contents(folder: Path) -> list[Path]:

@@ -1,33 +1,47 @@
-"""What Flower messages carry: instructions to sites, and their replies. Never any weights."""
+"""What Flower messages carry: instructions and replies. Never weights, or a sum in clear."""
 
 from enum import StrEnum
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, TypeAdapter
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter
 
 from fedmore.errors import FedmoreError
+from fedmore.figures import Figures
 from fedmore.limits import MAX_SITES
-from fedmore.settings import Aggregate, Identity
-from fedmore.totals import Totals
-from fedmore.validation import Name, Strict
+from fedmore.settings import Aggregate, Identity, Purpose
+from fedmore.totals.base import Form
+from fedmore.validation import Name, Strict, one_plain_line
 
-PROTOCOL = 2
+PROTOCOL = 3
 """Releases with the same number work together."""
 
-Count = Annotated[int, Field(ge=1, le=2**40)]
+COUNT_STEP = 5
+"""A site tells the coordinator each count to the nearest multiple of this."""
+
+Line = Annotated[str, AfterValidator(one_plain_line)]
+Snapshot = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+"""A digest of a site's data, under a secret of the site's."""
 
 
-def _one_plain_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:500]
+class Message(Strict):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class Instruction(Strict):
+class LaterEvaluation(Strict):
+    name: Name
+    purpose: Purpose = ""
+
+
+class Instruction(Message):
     message_type: ClassVar[str]
 
     job: Name
     settings: dict[str, Any]
     key_fingerprint: str
     """Of the shared key that the job's sites hold."""
+    asked_by: Name
+    later: LaterEvaluation | None = None
+    """If the job has ended, and an operator has asked for this since."""
     ticket: str = ""
     """Names this one request to this one site. An upload must quote it."""
 
@@ -36,9 +50,6 @@ class Prepare(Instruction):
     """Check the job against local policy, and fill the vault."""
 
     message_type = "query.prepare"
-
-    to_train: bool = True
-    """False for the evaluation of a job that has ended."""
 
 
 class Initialise(Instruction):
@@ -50,11 +61,8 @@ class Initialise(Instruction):
 class Contribute(Instruction):
     """Upload this site's part of a weighted mean."""
 
-    samples: Count
-    """What the coordinator takes this site to have."""
-    total: Count
-    """The samples of all invited sites."""
-    invited: int
+    counts: dict[Name, bytes]
+    """Each invited site's sealed count, from which the sites work out their shares."""
 
 
 class Summarise(Contribute):
@@ -76,8 +84,6 @@ class Evaluate(Instruction):
 
     aggregate: Aggregate
     split: Literal["validation", "test"]
-    scheduled: bool = True
-    """Whether the job itself has come to this, and no operator has asked for it later."""
 
 
 class TrainAlone(Instruction):
@@ -98,24 +104,52 @@ class EvaluateLocal(Instruction):
     identity: Identity
 
 
-class Ready(Strict):
+class Publish(Instruction):
+    """Open a sum of sites' totals, and give its figures."""
+
+    message_type = "evaluate.publish"
+
+    form: Form
+    totals: bytes
+
+
+class Ready(Message):
     kind: Literal["ready"] = "ready"
+    count: bytes = Field(max_length=64)
+    """Its training samples, sealed. It is empty at a site that only evaluates."""
     samples: int = Field(ge=0, le=2**40)
-    """To train on. It is 0 at a site that only evaluates."""
+    """The same, rounded."""
+    snapshot: Snapshot
     min_sites: int = Field(ge=2, le=MAX_SITES)
     synthetic: bool
     needs_statistics: bool = False
     version: str = Field(default="", pattern=r"^[\w.+-]{0,32}$")
 
 
-class Uploaded(Strict):
+class Uploaded(Message):
     kind: Literal["uploaded"] = "uploaded"
 
 
-class Evaluated(Strict):
+class SealedTotals(Message):
+    form: Form
+    content: bytes
+    min_sites: int = Field(ge=1, le=MAX_SITES)
+    """The fewest sites in a sum that holds them."""
+
+
+class Evaluated(Message):
     kind: Literal["evaluated"] = "evaluated"
-    totals: Totals | None
-    """None where the site has too few samples to report on."""
+    snapshot: Snapshot
+    totals: SealedTotals | None = None
+    figures: Figures | None = None
+    """The site's own, if it shows them."""
+    withheld: Line = ""
+    """Why there are no totals."""
+
+
+class Published(Message):
+    kind: Literal["published"] = "published"
+    figures: Figures
 
 
 class Cause(StrEnum):
@@ -127,8 +161,9 @@ class Cause(StrEnum):
     ERROR = "error"
     KEY = "key"
     MEMORY = "memory"
-    OUT_OF_RANGE = "out_of_range"
+    OFFER = "offer"
     POLICY = "policy"
+    REJECTED = "rejected"
     SETTINGS = "settings"
     STALE = "stale"
     TRANSFER = "transfer"
@@ -136,13 +171,13 @@ class Cause(StrEnum):
     @property
     def is_final(self) -> bool:
         """Whether nothing done at the site could help, so that waiting has no point."""
-        return self in {Cause.DIVERGED, Cause.OUT_OF_RANGE, Cause.SETTINGS}
+        return self in {Cause.DIVERGED, Cause.SETTINGS}
 
 
 class Refusal(Strict):
     kind: Literal["refusal"] = "refusal"
     cause: Cause
-    reason: Annotated[str, AfterValidator(_one_plain_line)]
+    reason: Line
 
 
 class DeclinedError(FedmoreError):
@@ -153,5 +188,5 @@ class DeclinedError(FedmoreError):
         self.cause = cause
 
 
-Reply = Ready | Uploaded | Evaluated | Refusal
+Reply = Ready | Uploaded | Evaluated | Published | Refusal
 REPLY: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

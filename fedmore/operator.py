@@ -9,6 +9,7 @@ from fedmore.address import HostPort, ProxyUrl
 from fedmore.files import private_folder
 from fedmore.home import new_home, read_settings, write_settings
 from fedmore.identity import Invitation, Role
+from fedmore.offers import FEDERATION_OFFERS, Offers
 from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.connection import CALL_SECONDS, Connection, enrol
 from fedmore.rpc.federation_pb2_grpc import JobsStub
@@ -60,6 +61,12 @@ class Operator(Connection):
         with self.calling() as channel:
             chunks = JobsStub(channel).Record(pb.JobName(job=job), timeout=10 * CALL_SECONDS)
             return JobRecord.model_validate_json(b"".join(chunk.data for chunk in chunks))
+
+    def offers(self) -> dict[str, Offers]:
+        """By site, as each last announced them."""
+        with self.calling() as channel:
+            chunks = JobsStub(channel).Offers(pb.Empty(), timeout=10 * CALL_SECONDS)
+            return FEDERATION_OFFERS.validate_json(b"".join(chunk.data for chunk in chunks))
 
     def cancel(self, job: str) -> None:
         with self.calling() as channel:

@@ -28,7 +28,8 @@ WORD = np.dtype("<u4")
 _MAGIC = b"FMSEAL\0"
 _PREAMBLE = struct.Struct("<7sBQI")
 _LENGTH = struct.Struct("<H")
-_MAX_RECEIPT_BYTES = 2048
+_MAX_RECEIPT_BYTES = 2**16 - 1
+"""A receipt names every site that trained the model."""
 
 
 class DamagedError(FedmoreError):
@@ -73,7 +74,8 @@ class Sealed:
     @classmethod
     def from_bytes(cls, content: bytes | bytearray) -> Self:
         """The words are a view of `content`, not a copy."""
-        header = Header.read(io.BytesIO(content[: largest_size(0)]))
+        count = _PREAMBLE.unpack(_take(io.BytesIO(content[: _PREAMBLE.size]), _PREAMBLE.size))[-1]
+        header = Header.read(io.BytesIO(content[: largest_size(0, count)]))
         body = memoryview(content)[len(header.to_bytes()) :]
         if len(body) != header.word_count * WORD.itemsize:
             raise DamagedError("its length is not the one in its header")
@@ -95,28 +97,36 @@ def identity(receipts: Iterable[bytes]) -> str:
     return hashlib.sha256(_join(sorted(receipts))).hexdigest()
 
 
-def largest_size(word_count: int) -> int:
+def largest_size(word_count: int, receipt_count: int = MAX_SITES) -> int:
     """The most bytes that sealed data with this many words can take."""
-    receipts = MAX_SITES * (_LENGTH.size + _MAX_RECEIPT_BYTES)
+    receipts = receipt_count * (_LENGTH.size + _MAX_RECEIPT_BYTES)
     return _PREAMBLE.size + receipts + word_count * WORD.itemsize
 
 
 def add_files(sources: Sequence[Path], target: BinaryIO) -> Header:
     """Add sealed files modulo 2^32, holding two chunks in memory however many there are."""
     with ExitStack() as stack:
-        streams = [stack.enter_context(source.open("rb")) for source in sources]
-        headers = [Header.read(stream) for stream in streams]
-        if len({header.word_count for header in headers}) != 1:
-            raise DamagedError("the updates differ in length")
-        receipts = sorted(receipt for header in headers for receipt in header.receipts)
-        header = Header(headers[0].word_count, tuple(receipts))
-        target.write(header.to_bytes())
-        step = CHUNK_BYTES // WORD.itemsize
-        for start in range(0, header.word_count, step):
-            total = np.zeros(min(step, header.word_count - start), WORD)
-            for stream in streams:
-                total += np.frombuffer(_take(stream, total.nbytes), WORD)
-            target.write(total.data)
+        return _add([stack.enter_context(source.open("rb")) for source in sources], target)
+
+
+def add_in_memory(contents: Iterable[bytes]) -> bytes:
+    _add(list(map(io.BytesIO, contents)), target := io.BytesIO())
+    return target.getvalue()
+
+
+def _add(streams: Sequence[BinaryIO], target: BinaryIO) -> Header:
+    headers = [Header.read(stream) for stream in streams]
+    if len({header.word_count for header in headers}) != 1:
+        raise DamagedError("the updates differ in length")
+    receipts = sorted(receipt for header in headers for receipt in header.receipts)
+    header = Header(headers[0].word_count, tuple(receipts))
+    target.write(header.to_bytes())
+    step = CHUNK_BYTES // WORD.itemsize
+    for start in range(0, header.word_count, step):
+        total = np.zeros(min(step, header.word_count - start), WORD)
+        for stream in streams:
+            total += np.frombuffer(_take(stream, total.nbytes), WORD)
+        target.write(total.data)
     return header
 
 
@@ -126,8 +136,6 @@ def _join(receipts: Iterable[bytes]) -> bytes:
 
 def _take_receipt(stream: BinaryIO) -> bytes:
     (length,) = _LENGTH.unpack(_take(stream, _LENGTH.size))
-    if length > _MAX_RECEIPT_BYTES:
-        raise DamagedError("a receipt is too long")
     return _take(stream, length)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from fedmore.limits import MAX_SITES
-from fedmore.validation import Name, Strict
+from fedmore.validation import Name, Strict, one_plain_line
 
 
 def _split_at_commas(value: Any) -> Any:
@@ -24,6 +24,7 @@ def _split_at_commas(value: Any) -> Any:
 CommaSeparated = BeforeValidator(_split_at_commas)
 Identity = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Sites = Annotated[tuple[Name, ...], CommaSeparated, Field(max_length=MAX_SITES)]
+Purpose = Annotated[str, Field(max_length=500), AfterValidator(one_plain_line)]
 Rounds = Annotated[int, Field(ge=1, le=100_000)]
 
 
@@ -39,10 +40,15 @@ class JobSettings(Strict):
 
     task: Name
     """What is learned."""
+    dataset: Name | None = None
+    """Which of each site's data sets it uses. Left out, the one that is called as the task is."""
+    purpose: Purpose = ""
+    """Why it is run, for the sites' administrators to read. `--purpose` sets it too."""
     rounds: Rounds = 10
     """How many times the sites train and their updates are averaged."""
     seed: int = Field(default=0, ge=0, lt=2**63)
-    """Fixes the initial weights, the order of samples, augmentation and dropout."""
+    """Fixes the order of samples, augmentation, dropout and, with the shared key, the initial
+    weights."""
     more_order: int = Field(default=2, ge=1, le=4)
     """Lanes in a MORE ciphertext. Time and bytes grow with it; secrecy does not."""
     evaluate_every: int = Field(default=1, ge=0)
@@ -90,12 +96,19 @@ class JobSettings(Strict):
         """The metric that picks the job's model, or nothing if that is the last."""
         return self.best_by or ("loss" if self.patience else "")
 
+    @property
+    def dataset_name(self) -> str:
+        return self.dataset or self.task
+
     def evaluates_after(self, number: int) -> bool:
         every = self.evaluate_every
         return bool(every) and (number % every == 0 or number == self.rounds)
 
     def admits(self, site: str) -> bool:
         return not self.sites or site in self.sites or site in self.evaluation_sites
+
+    def trains_at(self, site: str) -> bool:
+        return self.admits(site) and site not in self.evaluation_sites
 
     def each_fold(self) -> list[Self]:
         if self.fold or self.folds == 1:

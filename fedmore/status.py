@@ -4,18 +4,46 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
+from pydantic import Field
+
+from fedmore.figures import Figures, Intervals, Metrics, Ranking
 from fedmore.messages import Refusal
-from fedmore.metrics import best_of
-from fedmore.settings import Aggregate, JobSettings, Sites
-from fedmore.totals import Intervals, Metrics, Totals
+from fedmore.settings import Aggregate, JobSettings, Purpose, Sites
 from fedmore.validation import Strict
 
-FEDERATED, POOLED = "federated", "pooled"
-"""Names of models, besides each site's own."""
+FEDERATED, POOLED, OWN = "federated", "pooled", "alone"
+"""Names of models, besides those of single sites. The last is each site's own at that site."""
 
 
 def local_model(site: str) -> str:
-    return f"{site} alone"
+    return f"{site} {OWN}"
+
+
+class Coverage(Strict):
+    sites: list[str]
+    """Those whose patients a figure is about."""
+    gaps: dict[str, str]
+    """Why each other site of the job is missing from it."""
+
+    @property
+    def label(self) -> str:
+        everyone = len({*self.sites, *self.gaps})
+        return f"{len(self.sites)} of {everyone} sites" if self.gaps else "all sites"
+
+
+class Result(Strict):
+    """How one model did on one split."""
+
+    model: str
+    overall: Figures | None
+    coverage: Coverage
+    by_site: dict[str, Figures]
+    """Of the sites that show their own."""
+    snapshots: dict[str, str] = Field(default_factory=dict)
+
+    def pooled_metrics(self) -> Metrics | None:
+        reporting = {"reporting_sites": len(self.coverage.sites)}
+        return {**self.overall.metrics, **reporting} if self.overall else None
 
 
 class State(StrEnum):
@@ -37,7 +65,8 @@ class EvaluationRequest(Strict):
     """Left out, that of the job's model."""
     split: Literal["validation", "test"] = "test"
     sites: Sites = ()
-    """These are waited for. Left out, it is whichever of the job's sites are there."""
+    """These are waited for. Left out, it is those that had the model and are there."""
+    purpose: Purpose = ""
 
 
 class Evaluation(Strict):
@@ -45,6 +74,7 @@ class Evaluation(Strict):
     aggregate: Aggregate
     split: Literal["validation", "test"]
     sites: Sites
+    purpose: Purpose = ""
 
 
 class JobStatus(Strict):
@@ -63,7 +93,12 @@ class JobStatus(Strict):
     test: Metrics | None
     intervals: Intervals
     """Of the test's metrics."""
+    coverage: Coverage | None
+    """Likewise."""
+    ranking: Ranking
     best_round: int | None
+    lost_rounds: list[int]
+    """Those that were the best until sites rejected their aggregates."""
     tested_round: int | None
     evaluation: Evaluation | None
     """What this evaluates, if it is not a training."""
@@ -73,7 +108,10 @@ class JobStatus(Strict):
         settings = JobSettings.model_validate(self.settings)
         if not (settings.chosen_by and (number := self.tested_round or self.best_round)):
             return ""
-        best = best_of(settings.chosen_by)
+        lower = self.ranking.better.get(settings.chosen_by) == "lower"
+        best = f"the {'lowest' if lower else 'highest'} validation {settings.chosen_by}"
+        if lost := ", ".join(map(str, self.lost_rounds)):
+            best += f" of those left; round {lost} did better, and its aggregate was damaged"
         if not self.tested_round:
             return f"So far round {number} has {best}."
         early = "It stopped early. " * (self.rounds_done < settings.rounds)
@@ -87,6 +125,7 @@ class RoundReport(Strict):
     upload_bytes: int
     """The largest upload."""
     validation: Metrics | None
+    validation_coverage: Coverage | None
     left_out: dict[str, str]
     """Why each other site had no part in it."""
 
@@ -99,16 +138,7 @@ class JobReport(Strict):
 class Contributor(Strict):
     samples: int
     version: str
-
-
-class Result(Strict):
-    """How one model did at one site."""
-
-    model: str
-    site: str
-    totals: Totals | None
-    reason: str = ""
-    """Why there are no totals."""
+    snapshot: str = ""
 
 
 class JobRecord(JobReport):
@@ -119,8 +149,8 @@ class JobRecord(JobReport):
     kept_rounds: list[int]
     results: list[Result]
     """On test data, or what an evaluation asked for."""
-    validation: dict[str, Totals]
-    """By site, for the last round that was evaluated."""
+    validation: Result | None
+    """Of the last round that was evaluated."""
 
 
 class JobBrief(Strict):

@@ -31,6 +31,11 @@ def check_name(name: str) -> str:
 Name = Annotated[str, AfterValidator(check_name)]
 
 
+def one_plain_line(text: str) -> str:
+    """For another member's words, which must not pass for lines of ours."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:500]
+
+
 def validate(model: type[Model], values: Mapping[str, Any], source: str) -> Model:
     try:
         return model.model_validate(values)

@@ -12,6 +12,7 @@ from fedmore.logs import Log
 from fedmore.monitoring import serve_monitoring
 from fedmore.rpc.connection import Connection, RefusedError, UnreachableError
 from site_agent import fleet
+from site_agent.announcing import Announcer
 from site_agent.attendance import Attendance
 from site_agent.client_app import build_client_app
 from site_agent.device import choose_device
@@ -45,6 +46,7 @@ def run_agent(home: SiteHome, make_worker: Callable[..., Worker] = Worker) -> No
 
         with serve_monitoring(settings.monitor, metrics.registry, health):
             log.info("started", site=connection.credential.name, device=str(device))
+            Announcer(home, connection, attendance.connected, log).start()
             attendance.start()
             while not attendance.dismissal:
                 if attendance.connected.wait(_PAUSE_SECONDS):

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from fedmore.metrics import is_better
+from fedmore.figures import scores
 from fedmore.more.key import SharedKey
-from site_agent import training
+from site_agent import scoring, training
 from site_agent.dataset import Samples
 from tasks.base import Task, Tensors
 
@@ -35,11 +35,12 @@ def train_alone(
         batches = guard(training.training_batches(task, data, seed))
         weights = model.train(batches, progress=(number - 1) / settings.rounds)
         if settings.chosen_by and settings.evaluates_after(number) and data.count("validation"):
-            metrics = training.evaluate(task, model, data, "validation").metrics()
-            if (score := metrics.get(settings.chosen_by)) is None:
+            parts = scoring.score(task, model.infer, data, "validation")
+            figures = scoring.pooled(parts).figures()
+            if (score := scores(figures.metrics).get(settings.chosen_by)) is None:
                 continue
             since_best += 1
-            if not best or is_better(settings.chosen_by, score, best[0]):
+            if not best or figures.ranking.is_better(settings.chosen_by, score, best[0]):
                 best, since_best = (score, weights), 0
             if 0 < settings.patience <= since_best:
                 break

@@ -15,10 +15,11 @@ from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.connection import CREDENTIAL_FILE
 from fedmore.rpc.versions import require_compatible
 from site_agent.device import choose_device, describe_device
+from site_agent.engagement import survey
 from site_agent.home import SiteHome
+from site_agent.policy.offers import renew_offer
 from site_agent.route import Route
 from site_agent.settings import SiteSettings
-from tasks.fitting import load_task_for
 from tasks.inspection import inspect
 
 MAX_CLOCK_ERROR_SECONDS = 300
@@ -57,8 +58,8 @@ def check_site(home: SiteHome) -> Iterator[Finding]:
         },
         then={"version": checks.version, "clock": checks.clock, "key": checks.key},
     )
-    for task in settings.data:
-        yield _attempt("data", partial(checks.data, task))
+    for name in settings.data:
+        yield _attempt("data", partial(checks.data, name))
     if not settings.data:
         yield Finding("data", Outcome.FAILED, "None is offered.", "Run 'fedmore site add'.")
     yield _attempt("disk", checks.disk)
@@ -144,23 +145,25 @@ class _Checks:
         return f"{own}; {agreed}."
 
     def data(self, name: str) -> str:
-        source = self._settings.data[name]
-        path = self._home.data_path(source)
-        task = load_task_for({**source.check_with, "task": name}, [path])
-        catalogue = source.share_of(task.scan(path))
+        renew_offer(self._home, name)
+        source = self._home.read_settings().data[name]
+        task, catalogue = survey(self._home, name, source)
         found = inspect(task, catalogue)
         found.require_readable()
         if not self._home.vault.path(f"samples.{name}").exists():
             self._unprepared_bytes += found.prepared_bytes
-        samples = len(catalogue.records) if source.evaluate_only else catalogue.count("train")
-        split = "test" if source.evaluate_only else "training"
-        if samples < self._settings.min_samples:
+        patients = catalogue.patients("test" if source.evaluate_only else "train")
+        if patients < self._settings.min_samples:
+            split = "test" if source.evaluate_only else "training"
             raise FedmoreError(
-                f"{name} has {samples} {split} samples, fewer than min_samples.",
+                f"{name} has {patients} {split} patient(s), fewer than min_samples.",
                 "Add data, or lower min_samples.",
             )
         kind = " synthetic" if found.synthetic else ""
-        return f"{name}: {len(found.usable):,}{kind} usable, {len(found.skipped):,} skipped."
+        return (
+            f"{name}: {len(found.usable):,}{kind} usable, from {found.patients:,} patients; "
+            f"{len(found.skipped):,} skipped."
+        )
 
     def disk(self) -> str:
         free, needed = (

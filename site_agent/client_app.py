@@ -17,16 +17,19 @@ from fedmore.messages import (
     Initialise,
     Instruction,
     Prepare,
+    Publish,
     Reply,
     Summarise,
     Train,
     TrainAlone,
 )
 from site_agent.metrics import SiteMetrics
-from site_agent.refusal import refusal_for
+from site_agent.policy.refusals import refusal_for
 from site_agent.worker import Worker
 
 Kind = TypeVar("Kind", bound=Instruction)
+
+_NOT_AUDITED = {"settings", "key_fingerprint", "ticket", "counts", "form", "totals"}
 
 
 def build_client_app(worker: Worker, audit: AuditLog, log: Log, metrics: SiteMetrics) -> ClientApp:
@@ -37,7 +40,7 @@ def build_client_app(worker: Worker, audit: AuditLog, log: Log, metrics: SiteMet
         try:
             instruction = kind.model_validate_json(unwrap(message))
             job = instruction.job
-            details = instruction.model_dump(exclude={"settings", "key_fingerprint", "ticket"})
+            details = instruction.model_dump(exclude=_NOT_AUDITED, exclude_none=True)
             audit.record("asked", action=kind.__name__.lower(), **details)
             reply = work(instruction)
         except Exception as error:
@@ -65,6 +68,7 @@ def build_client_app(worker: Worker, audit: AuditLog, log: Log, metrics: SiteMet
     serve(Summarise, worker.summarise)
     serve(Train, worker.train)
     serve(Evaluate, worker.evaluate)
+    serve(Publish, worker.publish)
     serve(TrainAlone, worker.train_alone)
     serve(EvaluateLocal, worker.evaluate_local)
     return app

@@ -1,6 +1,7 @@
 """The same test slices as each CT method reconstructs them. These stay at the site."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from fedmore.errors import FedmoreError
 from site_agent.model_file import ModelFile
-from site_agent.predict import load_model
+from site_agent.predict import in_its_splits, load_model
 from tasks.base import Tensors
 from tasks.catalogue import Catalogue, Split
 from tasks.ct.baselines import Method, tune_baselines
@@ -23,12 +24,14 @@ WINDOW_HU = (-500, 200)
 _TUNING_SLICES = 4
 
 
-def reconstruct_by_each(models: Sequence[Path], data: Path, slices: int) -> dict[str, Tensor]:
+def reconstruct_by_each(
+    models: Sequence[Path], data: Path, slices: int, site_folder: Path
+) -> dict[str, Tensor]:
     """Images of attenuation over water's, by method: the reference, FBP, TV, then each model."""
     learned: dict[str, Method] = {}
-    tasks = []
-    for path in models:
-        task, infer = load_model(ModelFile.read(path))
+    tasks, files = [], list(map(ModelFile.read, models))
+    for path, file in zip(models, files, strict=True):
+        task, infer = load_model(file)
         if not isinstance(task, Ct):
             raise FedmoreError(f"{path} is a model of {task.settings.task}.", "Give one of ct.")
         tasks.append(task)
@@ -41,7 +44,12 @@ def reconstruct_by_each(models: Sequence[Path], data: Path, slices: int) -> dict
         name = task.settings.method
         learned[f"{name} ({path})" if name in learned else name] = as_method(infer)
     first = tasks[0]
-    catalogue = first.scan(data)
+    whole = first.scan(data)
+    catalogue, *others = (in_its_splits(whole, file, site_folder) for file in files)
+    for other in others:
+        tested = {record.patient for record in other.records if record.split == "test"}
+        kept = (r for r in catalogue.records if r.split != "test" or r.patient in tested)
+        catalogue = replace(catalogue, records=tuple(kept))
     tuning = _spread(first, catalogue, "validation", _TUNING_SLICES)
     tuning = tuning or _spread(first, catalogue, "train", _TUNING_SLICES)
     if not (tuning and (chosen := _spread(first, catalogue, "test", slices))):

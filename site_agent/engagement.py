@@ -1,35 +1,36 @@
 """A job that this site has admitted, with the data that it uses for it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from fedmore.errors import FedmoreError
 from fedmore.files import is_disk_full
 from fedmore.logs import Log
-from fedmore.messages import Cause, Contribute, DeclinedError, Instruction, Prepare, TrainAlone
+from fedmore.messages import DeclinedError, Instruction
+from fedmore.offers import TableOffer
 from fedmore.rpc.connection import Connection
-from site_agent import policy
 from site_agent.dataset import Dataset
 from site_agent.home import SiteHome
 from site_agent.job import Job
-from site_agent.seen import note_seen, seen_by
+from site_agent.ledger import Pin
+from site_agent.policy import offers, snapshots
+from site_agent.policy.admission import Admitted, admit
+from site_agent.policy.secrets import Secrets
 from site_agent.settings import DataSource, SiteSettings
-from tasks.dealing import fold, held_out, tested_without
+from tasks.base import Task
+from tasks.catalogue import Catalogue
+from tasks.dealing import fold, held_out
+from tasks.registry import load_task
+
+_SKIPPED_LOGGED = 20
 
 
 @dataclass(frozen=True)
 class Engagement:
     job: Job
     dataset: Dataset
+    trains: bool
     settings: SiteSettings
-
-
-@dataclass
-class _Prepared:
-    job: Job
-    source: DataSource
-    dataset: Dataset
-    unnoted: set[str]
-    """The patients that it would learn from, until it has."""
 
 
 class Engager:
@@ -38,52 +39,99 @@ class Engager:
         self._connection = connection
         self._log = log
         self._fingerprint = home.shared_key().fingerprint
-        self._current: _Prepared | None = None
+        self._current: tuple[str, Engagement] | None = None
 
     def engage(self, instruction: Instruction, *, afresh: bool = False) -> Engagement:
-        """Check local policy, read again so that an edit needs no restart, and get the data."""
-        try:
-            settings = self._home.read_settings()
-        except FedmoreError as error:
-            raise DeclinedError(Cause.POLICY, "The site's settings file has a mistake.") from error
-        task = policy.admit(instruction, settings, self._home.ledger, self._fingerprint)
-        source = settings.data[task.settings.task]
+        """Check local policy, and get the data."""
         site = self._connection.credential.name
-        only_evaluates = source.evaluate_only or site in task.settings.evaluation_sites
-        current = None if afresh else self._current
-        if not current or (current.job.name, current.source) != (instruction.job, source):
+        admitted = admit(instruction, self._home, site, self._fingerprint)
+        name, known = (None, None) if afresh or not self._current else self._current
+        if known and (name, known.trains) == (admitted.request.name, admitted.trains):
+            job, dataset = known.job, known.dataset
+        else:
             self._current = None
-            job = Job(self._home, self._connection, instruction.job, task)
-            current = self._current = self._prepare(job, source, only_evaluates)
-            if current.dataset.synthetic:
-                self._home.ledger.note_synthetic(instruction.job)
-        learns = isinstance(instruction, Contribute | TrainAlone)
-        will_learn = isinstance(instruction, Prepare) and instruction.to_train
-        if (learns or will_learn) and not only_evaluates:
-            policy.check_samples(current.dataset.count("train"), settings)
-        if learns and current.unnoted:
-            note_seen(self._home.vault, instruction.job, current.unnoted)
-            current.unnoted = set()
-        return Engagement(current.job, current.dataset, settings)
+            job = Job(self._home, self._connection, instruction.job, admitted.task)
+            dataset = self._pinned(admitted) or self._prepare(admitted)
+        self._home.ledger.note_hold(admitted.request.name, None)
+        engagement = Engagement(job, dataset, admitted.trains, admitted.settings)
+        self._current = admitted.request.name, engagement
+        return engagement
 
-    def _prepare(self, job: Job, source: DataSource, only_evaluates: bool) -> _Prepared:
-        task, vault = job.task, self._home.vault
-        for ancestor in task.settings.ancestors:
-            note_seen(vault, job.name, seen_by(vault, ancestor))
+    def _pinned(self, admitted: Admitted) -> Dataset | None:
+        """The samples that the job began with, whatever has become of their source since."""
+        pin = admitted.request.entry.pin
+        if not pin or pin.trains != admitted.trains:
+            return None
+        return Dataset.kept(self._home.vault, admitted.task.settings.dataset_name, pin.samples)
+
+    def _prepare(self, admitted: Admitted) -> Dataset:
+        home, request, task = self._home, admitted.request, admitted.task
+        if (hold := request.entry.hold) and hold.snapshot:
+            # The coordinator keeps asking, and all the data need not be read each time.
+            request.require_approval(hold.why, hold.snapshot)
         try:
-            catalogue = source.share_of(task.scan(self._home.data_path(source)))
-            if task.settings.fold:
-                catalogue = fold(catalogue, task.settings.fold, task.settings.folds)
-            if only_evaluates:
-                catalogue = held_out(catalogue, all_of_it=not task.settings.fold)
-            fair = tested_without(catalogue, seen_by(vault, job.name))
-            dataset = Dataset.prepare(vault, task, fair)
+            whole = read_data_set(home, task, admitted.source, request.job)
+            secret = split_secret(home, request.job)
+            catalogue = _for_the_job(whole, task, admitted.trains, secret)
+
+            def admit_snapshot() -> str:
+                snapshot = snapshots.Snapshot.take(whole, Secrets.of(home.vault).own)
+                fewest = admitted.settings.min_samples
+                snapshots.admit(home.vault, request, task.settings.task, snapshot, fewest)
+                return snapshot.digest
+
+            dataset = Dataset.prepare(home.vault, task, catalogue, admit_snapshot)
         except (FedmoreError, OSError) as error:
-            if is_disk_full(error):
+            if is_disk_full(error) or isinstance(error, DeclinedError):
                 raise
-            reason = "The site cannot read its data. Its log has the details."
-            raise DeclinedError(Cause.DATA, reason) from error
-        used, unfair = len(fair.records), len(catalogue.records) - len(fair.records)
-        self._log.info("prepared", used=used, skipped=len(fair.skipped), seen_before=unfair)
-        learners = {record.patient for record in fair.records if record.split != "test"}
-        return _Prepared(job, source, dataset, learners)
+            raise offers.unreadable() from error
+        snapshots.require_pinned(request, dataset.snapshot)
+        pin = Pin(snapshot=dataset.snapshot, samples=dataset.source_digest, trains=admitted.trains)
+        home.ledger.note_pin(request.name, pin)
+        if dataset.synthetic:
+            home.ledger.note_synthetic(request.job)
+        skipped = [f"{entry.path}: {entry.reason}" for entry in whole.skipped[-_SKIPPED_LOGGED:]]
+        self._log.info(
+            "prepared",
+            job=request.name,
+            snapshot=dataset.snapshot,
+            used=len(catalogue.records),
+            skipped=len(whole.skipped),
+            detail="; ".join(skipped),
+        )
+        return dataset
+
+
+def read_data_set(home: SiteHome, task: Task[Any], source: DataSource, job: str = "") -> Catalogue:
+    """This site's share of the data, in the splits that it draws."""
+    path, secret = home.data_path(source), split_secret(home, job)
+    if job and not home.ledger.entry(job).secret_splits:
+        return source.share_of(task.scan(path))
+    offered = task.scan_offered(path, source.offer or TableOffer())
+    return source.share_of(offered).split_under(secret)
+
+
+def survey(home: SiteHome, name: str, source: DataSource) -> tuple[Task[Any], Catalogue]:
+    """A data set as a job that uses its whole offer would find it, for the administrator."""
+    values = {**source.check_with, "task": source.task or name}
+    offer = source.offer or TableOffer()
+    task = load_task(values | load_task(values).settings.using_all_of(offer))
+    if reason := task.settings.misfit(offer):
+        raise FedmoreError(
+            f"The data set {name} does not fit the usual job. {reason}",
+            "Correct the data, or give the settings for it to 'fedmore site add' with --set.",
+        )
+    catalogue = read_data_set(home, task, source)
+    return task, held_out(catalogue, all_of_it=True) if source.evaluate_only else catalogue
+
+
+def split_secret(home: SiteHome, job: str) -> bytes:
+    """A job that was stored with public splits keeps them, or its test would lose its patients."""
+    is_secret = not job or home.ledger.entry(job).secret_splits
+    return Secrets.of(home.vault).own if is_secret else b""
+
+
+def _for_the_job(catalogue: Catalogue, task: Task[Any], trains: bool, secret: bytes) -> Catalogue:
+    if task.settings.fold:
+        catalogue = fold(catalogue, task.settings.fold, task.settings.folds, secret)
+    return catalogue if trains else held_out(catalogue, all_of_it=not task.settings.fold)

@@ -12,20 +12,30 @@ from site_agent.model_file import ModelFile
 from tasks.registry import load_task
 
 
-def export_model(home: SiteHome, name: str | None, target: Path) -> ModelFile:
-    """Write a job's model, by default that of the latest job that has one."""
+def export_model(home: SiteHome, name: str | None, target: Path, kept: bool = False) -> ModelFile:
+    """Write a job's model, by default that of the latest job that has one.
+
+    With `kept`, it is the round that the vault holds, whether or not that is the job's model.
+    """
     require_new_file(target)
     if name is None:
         if not (trained := home.vault.names("model")):
             raise FedmoreError("This site has no model yet.", "Wait for a job, or name one.")
         name = trained[-1]
     model = Keeper(home, name).model()
-    if not model or model.provenance.aggregate != home.ledger.entry(name).result:
+    if kept and not model:
+        raise FedmoreError(f"This site has kept no round of {name}.", "Leave out --kept.")
+    if not (model and (kept or model.provenance.aggregate == home.ledger.entry(name).result)):
         try:
             model = _fetch(home, name)
-        except FedmoreError:
-            if not (model and model.provenance.aggregate.round):
+        except FedmoreError as error:
+            if not (model and (number := model.provenance.aggregate.round)):
                 raise
+            raise FedmoreError(
+                f"The model of {name} could not be fetched and verified. {error}",
+                f"This site has kept round {number}, which may not be the job's model. "
+                "To export that, add --kept.",
+            ) from None
     aggregate = model.provenance.aggregate
     home.audit.record(
         "exported",
@@ -46,13 +56,14 @@ def _fetch(home: SiteHome, name: str) -> ModelFile:
             hint = "So it has no model." if brief.state.has_ended else "Try again later."
             raise FedmoreError(f"The job {name} has finished no round, and is {brief.state}.", hint)
         task = load_task(brief.settings)
-        home.ledger.admit(name, task.settings)
+        job = Job(home, connection, name, task)
+        weights = job.model_at(brief.model).weights
+        home.ledger.admit(name, task.settings, "", task.settings.purpose)
         if brief.synthetic:
             home.ledger.note_synthetic(name)
-        job = Job(home, connection, name, task)
         if not task.settings.chosen_by:
             job.follow(brief.model)
             # After a coordinator has gone back, this site may hold a later round than it does.
             if kept := job.keeper.model():
                 return kept
-        return job.keeper.as_file(brief.model, job.model_at(brief.model))
+        return job.keeper.as_file(brief.model, weights)

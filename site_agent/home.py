@@ -1,22 +1,24 @@
 """A site's folder."""
 
-from collections.abc import Mapping
+import fcntl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import tomli_w
+import tomlkit
 
 from fedmore.audit import AuditLog
-from fedmore.errors import FedmoreError
-from fedmore.files import private_folder, sole_user, write_atomically
-from fedmore.home import new_home, read_settings, write_settings
+from fedmore.errors import FedmoreError, suggest
+from fedmore.files import private_folder, sole_user
+from fedmore.home import editing, new_home, read_settings, write_settings
 from fedmore.identity import Invitation, Role
 from fedmore.more.key import SharedKey
 from fedmore.rpc.connection import Connection, enrol
 from fedmore.validation import validate
 from site_agent.ledger import Ledger
-from site_agent.settings import DataSource, SiteSettings
+from site_agent.settings import DataSource, SiteSettings, StatedOffer
 from site_agent.vault import DamagedVaultError, Vault
 
 _SHARED_KEY = "shared-key"
@@ -80,20 +82,44 @@ class SiteHome:
     def data_path(self, source: DataSource) -> Path:
         return self.folder.absolute() / source.path.expanduser()
 
-    def add_data(self, task: str, source: DataSource) -> None:
-        """Append to the settings file, which keeps the administrator's comments."""
-        if task in self.read_settings().data:
+    def add_data(self, name: str, source: DataSource) -> None:
+        with self.changing_settings():
+            self.require_unused(name)
+            values = source.model_dump(mode="json", exclude_defaults=True, exclude={"offer"})
+            with editing(self.settings_file) as document:
+                tables = document.setdefault("data", tomlkit.table(is_super_table=True))
+                tables[name] = values | ({"offer": _as_table(source.offer)} if source.offer else {})
+        self.audit.record("data_added", dataset=name, **source.model_dump(exclude_defaults=True))
+
+    def require_unused(self, name: str) -> None:
+        if name in self.read_settings().data:
             raise FedmoreError(
-                f"This site has data for {task} already.",
-                f"To change it, edit [data.{task}] in {self.settings_file}.",
+                f"This site has a data set called {name} already.",
+                f"Give another --name, or edit [data.{name}] in {self.settings_file}.",
             )
-        table = tomli_w.dumps(
-            {"data": {task: source.model_dump(mode="json", exclude_defaults=True)}}
-        )
-        write_atomically(
-            self.settings_file, self.settings_file.read_bytes() + f"\n{table}".encode()
-        )
-        self.audit.record("data_added", task=task, path=source.path)
+
+    def write_offer(self, name: str, offer: StatedOffer) -> None:
+        with editing(self.settings_file) as document:
+            document["data"][name]["offer"] = _as_table(offer)
+        self.audit.record("offer_made", dataset=name, **offer.model_dump(exclude_defaults=True))
+
+    def remove_data(self, name: str) -> None:
+        """With its samples. The record of what it has answered stays, and so do the models."""
+        with self.changing_settings():
+            if name not in (names := self.read_settings().data):
+                hint = suggest(name, names) if names else "It offers none."
+                raise FedmoreError(f"This site has no data set called {name!r:.60}.", hint)
+            self.audit.record("data_removed", dataset=name)
+            with editing(self.settings_file) as document:
+                del document["data"][name]
+            self.vault.path(f"samples.{name}").unlink(missing_ok=True)
+
+    @contextmanager
+    def changing_settings(self) -> Iterator[None]:
+        """The agent and the administrator's commands take turns."""
+        with (self.folder / "settings.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
     def change_key(self, key: SharedKey) -> None:
         with sole_user(self.folder, "site agent"):
@@ -105,3 +131,12 @@ class SiteHome:
         with sole_user(self.folder, "site agent"):
             enrol(invitation, Role.SITE, self.keys, self.read_settings().proxy)
             self.audit.record("joined", site=invitation.name, coordinator=invitation.coordinator)
+
+
+def _as_table(offer: StatedOffer) -> dict[str, Any]:
+    """With a line for each column, so that deleting the line withdraws the column."""
+    values = offer.model_dump(mode="json", exclude_defaults=True)
+    for name, column in values.get("columns", {}).items():
+        values["columns"][name] = line = tomlkit.inline_table()
+        line.update(column)
+    return {"made_from": values.pop("made_from"), **values}

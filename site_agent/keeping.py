@@ -7,6 +7,7 @@ import safetensors.torch
 from fedmore.settings import Aggregate
 from site_agent.home import SiteHome
 from site_agent.model_file import ModelFile, Provenance
+from site_agent.policy.secrets import Secrets
 from site_agent.vault import DamagedVaultError
 from tasks.base import Tensors
 
@@ -35,7 +36,8 @@ class Keeper:
         provenance = Provenance(
             job=self._job, settings=entry.settings, aggregate=aggregate, synthetic=entry.synthetic
         )
-        return ModelFile(provenance, weights)
+        is_secret = entry.secret_splits and bool(Secrets.of(self._home.vault).own)
+        return ModelFile(provenance, weights, is_secret)
 
     def own(self, through: int) -> Tensors:
         """What this site held back from the last round that it trained, up to that one."""

@@ -9,6 +9,24 @@ from fedmore.settings import Aggregate, JobSettings
 from fedmore.validation import Strict
 from site_agent.vault import Vault
 
+_REJECTED = b"rejected"
+
+
+class Pin(Strict):
+    """The data that a job began with."""
+
+    snapshot: str
+    samples: str
+    """The digest of what was prepared from it."""
+    trains: bool
+
+
+class Hold(Strict):
+    """What waits for the administrator."""
+
+    why: str
+    snapshot: str = ""
+
 
 class Entry(Strict):
     settings: dict[str, Any]
@@ -17,6 +35,13 @@ class Entry(Strict):
     result: Aggregate | None = None
     """What the job ended with."""
     synthetic: bool = False
+    asked_by: str = ""
+    purpose: str = ""
+    evaluates: str = ""
+    """For a later evaluation, its job."""
+    secret_splits: bool = False
+    pin: Pin | None = None
+    hold: Hold | None = None
 
 
 class Ledger:
@@ -36,17 +61,33 @@ class Ledger:
             )
         return Entry.model_validate_json(content)
 
-    def admit(self, job: str, settings: JobSettings) -> None:
+    def admit(
+        self, job: str, settings: JobSettings, asked_by: str, purpose: str, evaluates: str = ""
+    ) -> None:
         """Remember a job's settings the first time, and hold the coordinator to them after."""
         if not self._vault.path(f"job.{job}").exists():
-            values = settings.as_given()
-            self._audit.record("job_seen", job=job, settings=values)
-            self._save(job, Entry(settings=values, settings_digest=settings.digest()))
+            entry = Entry(
+                settings=settings.as_given(),
+                settings_digest=settings.digest(),
+                asked_by=asked_by,
+                purpose=purpose,
+                evaluates=evaluates,
+                secret_splits=True,
+            )
+            told = entry.model_dump(include={"settings", "asked_by", "purpose", "evaluates"})
+            self._audit.record("job_seen", job=job, **told)
+            self._save(job, entry)
         elif self.entry(job).settings_digest != settings.digest():
             raise DeclinedError(Cause.SETTINGS, "The job's settings are not those it began with.")
 
     def note_synthetic(self, job: str) -> None:
-        self._save(job, self.entry(job).model_copy(update={"synthetic": True}))
+        self._update(job, synthetic=True)
+
+    def note_pin(self, job: str, pin: Pin) -> None:
+        self._update(job, pin=pin)
+
+    def note_hold(self, job: str, hold: Hold | None) -> None:
+        self._update(job, hold=hold)
 
     def note_opened(self, job: str, aggregate: Aggregate) -> bool:
         """Record any step back, and say whether this is the furthest that the job has come."""
@@ -68,13 +109,32 @@ class Ledger:
         self._save(job, entry.model_copy(update={"result": aggregate}))
         return True
 
-    def approve(self, job: str) -> None:
-        digest = self.entry(job).settings_digest
-        self._audit.record("approved", job=job, settings_digest=digest)
-        self._vault.put(f"approval.{job}", digest.encode())
+    # Decisions are entries of their own, since a command writes them while the agent runs.
 
-    def is_approved(self, job: str) -> bool:
-        return self._vault.get(f"approval.{job}") == self.entry(job).settings_digest.encode()
+    def approve(self, job: str) -> None:
+        """For the job's exact settings and, if that is what it waits for, one snapshot."""
+        entry = self.entry(job)
+        snapshot = entry.hold.snapshot if entry.hold else ""
+        self._audit.record(
+            "approved", job=job, settings_digest=entry.settings_digest, snapshot=snapshot
+        )
+        self._vault.put(f"approval.{job}", f"{entry.settings_digest}{snapshot}".encode())
+
+    def reject(self, job: str) -> None:
+        self._audit.record("rejected", job=job, settings_digest=self.entry(job).settings_digest)
+        self._vault.put(f"approval.{job}", _REJECTED)
+
+    def is_approved(self, job: str, snapshot: str = "") -> bool:
+        decision = self._vault.get(f"approval.{job}") or b""
+        return decision.startswith(f"{self.entry(job).settings_digest}{snapshot}".encode())
+
+    def is_rejected(self, job: str) -> bool:
+        return self._vault.get(f"approval.{job}") == _REJECTED
+
+    def _update(self, job: str, **changes: object) -> None:
+        entry = self.entry(job)
+        if (changed := entry.model_copy(update=changes)) != entry:
+            self._save(job, changed)
 
     def _save(self, job: str, entry: Entry) -> None:
         self._vault.put(f"job.{job}", entry.model_dump_json().encode())

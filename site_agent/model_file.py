@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 
 _VERSION_KEY = "fedmore_format"
 _PROVENANCE_KEY = "fedmore"
+_SECRET_KEY = "fedmore_secret_splits"
 
 
 class Provenance(Strict):
@@ -31,11 +32,14 @@ class Provenance(Strict):
 class ModelFile:
     provenance: Provenance
     weights: Tensors
+    secret_splits: bool = False
+    """Whether only the site's folder can tell which patients were in its test split."""
 
     def to_bytes(self) -> bytes:
         metadata = {
             _VERSION_KEY: str(FORMAT_VERSION),
             _PROVENANCE_KEY: self.provenance.model_dump_json(),
+            **({_SECRET_KEY: "true"} if self.secret_splits else {}),
         }
         return safetensors.torch.save(
             {n: w.contiguous() for n, w in self.weights.items()}, metadata
@@ -49,7 +53,8 @@ class ModelFile:
             header = content[8 : 8 + int.from_bytes(content[:8], "little")]
             metadata = json.loads(header)["__metadata__"]
             require_format(source, int(metadata[_VERSION_KEY]), FORMAT_VERSION)
-            return cls(Provenance.model_validate_json(metadata[_PROVENANCE_KEY]), weights)
+            provenance = Provenance.model_validate_json(metadata[_PROVENANCE_KEY])
+            return cls(provenance, weights, _SECRET_KEY in metadata)
         except (SafetensorError, KeyError, ValueError):
             raise FedmoreError(
                 f"{source} is not a fedmore model, or is damaged.",

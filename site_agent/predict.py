@@ -1,6 +1,7 @@
 """Using an exported model. It is plaintext, so this needs no key and no federation."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,12 @@ import torch
 
 from fedmore.errors import FedmoreError
 from site_agent.device import choose_device
+from site_agent.home import SiteHome
 from site_agent.model_file import ModelFile
+from site_agent.policy.past import fair_to_test
+from site_agent.policy.secrets import Secrets
 from tasks.base import Infer, Output, Task, Tensors
-from tasks.catalogue import Skipped
+from tasks.catalogue import Catalogue, Skipped
 from tasks.registry import load_task
 
 
@@ -40,3 +44,24 @@ def load_model(model_file: ModelFile) -> tuple[Task[Any], Infer]:
         return {name: value.cpu() for name, value in outputs.items()}
 
     return task, infer
+
+
+def in_its_splits(catalogue: Catalogue, model_file: ModelFile, site_folder: Path) -> Catalogue:
+    """As the model's own job had them, so that a test patient is one that it has not seen."""
+    if not model_file.secret_splits:
+        return catalogue
+    vault, provenance = SiteHome.open(site_folder).vault, model_file.provenance
+    jobs = {provenance.job, *provenance.settings.get("ancestors", ())}
+    if provenance.job not in vault.names("job"):
+        raise FedmoreError(
+            f"The site in {site_folder} has no record of {provenance.job}.",
+            "Give --dir the folder of the site that exported the model.",
+        )
+    is_fair, _ = fair_to_test(vault, jobs)
+    drawn = catalogue.split_under(Secrets.of(vault).own)
+    kept = (
+        r
+        for r in drawn.records
+        if r.split != "test" or is_fair(r.patient, r.alias, r.patient in catalogue.reserved)
+    )
+    return replace(drawn, records=tuple(kept))

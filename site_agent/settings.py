@@ -3,15 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from fedmore.address import HostPortOrOff
 from fedmore.errors import FedmoreError
 from fedmore.limits import MAX_SITES
+from fedmore.offers import Column, TableOffer
 from fedmore.operator import MemberSettings
 from fedmore.validation import Name, Strict
 from tasks.catalogue import Catalogue
 from tasks.dealing import even_part, skewed_part
+from tasks.intake.names import PATIENT_COLUMNS, category_name, column_name
 from tasks.registry import require_installed
 
 
@@ -25,7 +27,28 @@ def _device(name: str) -> str:
 Concentration = Annotated[float, Field(ge=0.01, le=1e6)]
 
 
+class StatedOffer(TableOffer):
+    made_from: Path
+    """The path that it was made from. When `path` differs, the site makes the offer again."""
+
+    @field_validator("outcomes", "columns", mode="after")
+    @classmethod
+    def _spelled_as_tables_are_read(cls, entries: dict[str, Any]) -> dict[str, Any]:
+        def spelled(entry: Any) -> Any:
+            if not isinstance(entry, Column):
+                return tuple(map(category_name, entry))
+            values = {name: spelled(getattr(entry, name)) for name in ("categories", "missing")}
+            return entry.model_copy(update=values)
+
+        named = {column_name(name): spelled(entry) for name, entry in entries.items()}
+        if identifiers := sorted(named.keys() & set(PATIENT_COLUMNS)):
+            raise ValueError(f"'{identifiers[0]}' identifies patients, and cannot be offered")
+        return named
+
+
 class DataSource(Strict):
+    task: Name | None = None
+    """What it is offered for. Left out, the task that is called as the data set is."""
     path: Path
     """The data. A relative path starts from the site's folder."""
     evaluate_only: bool = False
@@ -39,13 +62,19 @@ class DataSource(Strict):
     skew_seed: int = Field(default=0, ge=0)
     """Fixes those shares."""
     check_with: dict[str, Any] = Field(default_factory=dict)
-    """Job settings that 'site check' assumes, such as a table's target, from 'site add --set'."""
+    """Job settings that the offer and 'site check' assume, such as a table's target."""
+    offer: StatedOffer | None = None
+    """What jobs may use of it. Left out, the site makes it."""
 
     @model_validator(mode="after")
     def _part_exists(self) -> Self:
         if self.part[0] > self.part[1]:
             raise ValueError("in part = [i, n], i must not be more than n")
         return self
+
+    @property
+    def has_current_offer(self) -> bool:
+        return self.offer is not None and self.offer.made_from == self.path
 
     def share_of(self, catalogue: Catalogue) -> Catalogue:
         if self.label_skew or self.size_skew:
@@ -57,7 +86,17 @@ class DataSource(Strict):
 
 class SiteSettings(MemberSettings):
     min_samples: int = Field(default=10, ge=1)
-    """The fewest samples that this site will train on, or report totals on."""
+    """The fewest patients that this site trains or reports on, that share a category which it
+    offers, and that a bin of a curve holds."""
+    min_cell: int = Field(default=3, ge=1)
+    """The fewest patients of a class. A rarer class is left out of this site's totals."""
+    free_questions: int = Field(default=3, ge=0)
+    """How many different questions a data set answers before each new one waits for approval."""
+    share_site_figures: bool = True
+    """Whether the operator sees this site's own figures. If not, they only join sums of
+    `min_sites` sites or more."""
+    exact_figures: bool = False
+    """For simulated sites: figures and counts are not rounded."""
     min_sites: int = Field(default=3, ge=2, le=MAX_SITES)
     """The fewest sites that this site's update may be summed with, itself included. With 2, each
     of the two can work out the other's update."""
@@ -73,14 +112,14 @@ class SiteSettings(MemberSettings):
     monitor: HostPortOrOff = "127.0.0.1:9481"
     """Where to serve /metrics and /health, as HOST:PORT, or off. It has no authentication."""
     data: dict[Name, DataSource] = Field(default_factory=dict)
-    """A table [data.TASK] for each task that this site takes part in."""
+    """A table [data.NAME] for each data set that this site offers."""
 
     def require_tasks(self) -> None:
         """Not a validator: removing a package must not stop a running agent's other tasks."""
-        for task in self.data:
+        for name, source in self.data.items():
             try:
-                require_installed(task)
+                require_installed(source.task or name)
             except FedmoreError as error:
                 raise FedmoreError(
-                    f"[data.{task}] in site.toml: {error.problem}", error.hint
+                    f"[data.{name}] in site.toml: {error.problem}", error.hint
                 ) from None

@@ -1,4 +1,4 @@
-"""Local training and evaluation: the key holder encrypts, and the keyless engine computes."""
+"""Local training: the key holder encrypts, and the keyless engine computes."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -13,16 +13,10 @@ from fedmore.more.eigen import EigenEngine, LaneResult, Program, require_finite
 from fedmore.more.key import SharedKey
 from fedmore.more.matrix import MatrixEngine
 from fedmore.more.randomness import RandomState
-from fedmore.totals import Totals, pool
-from fedmore.totals.base import Additive
 from site_agent.dataset import Samples
 from site_agent.prefetch import prefetched
 from tasks.base import Task, Tensors, even_groups
-from tasks.catalogue import Split
 from tasks.layered import LayeredTask
-
-_TUNING_SAMPLES = 8
-_TUNING_SPLITS: tuple[Split, ...] = ("validation", "train", "test")
 
 
 class EncryptedModel:
@@ -66,13 +60,13 @@ class EncryptedModel:
 
 
 def build_model(task: Task[Any]) -> torch.nn.Module:
-    """The model that a job's seed gives."""
+    """For its shape. It leaves the process's random state as it was."""
     with RandomState(task.settings.seed, torch.device("cpu")).active():
         return task.build_model()
 
 
-def initial_weights(task: Task[Any]) -> Tensors:
-    with RandomState(task.settings.seed, torch.device("cpu")).active():
+def initial_weights(task: Task[Any], seed: int) -> Tensors:
+    with RandomState(seed, torch.device("cpu")).active():
         model = task.build_model()
         task.initialise(model)
     return model.state_dict()
@@ -92,12 +86,20 @@ def training_batches(task: Task[Any], dataset: Samples, seed: int) -> Iterator[T
             yield task.collate([task.augment(sample, random) for sample in group])
 
 
-def local_statistics(task: Task[Any], dataset: Samples) -> torch.Tensor:
-    """The mean over this site's training samples. Weighted by their number, it gives everyone's."""
-    count, total = dataset.count("train"), torch.zeros(task.statistics_size, dtype=torch.float64)
-    for sample in dataset.samples("train", range(count)):
-        total += task.statistics(sample)
-    return total / count
+def local_statistics(task: Task[Any], dataset: Samples, fewest: int = 1) -> torch.Tensor:
+    """The mean over this site's training samples. Weighted by their number, it gives everyone's.
+
+    One that fewer than `fewest` patients have a part in is left at zero.
+    """
+    patients = dataset.patients("train")
+    has_part: dict[str, torch.Tensor] = {}
+    total = torch.zeros(task.statistics_size, dtype=torch.float64)
+    for patient, sample in zip(
+        patients, dataset.samples("train", range(len(patients))), strict=True
+    ):
+        total += (values := task.statistics(sample))
+        has_part[patient] = (values != 0) | has_part.get(patient, False)
+    return total * (torch.stack(list(has_part.values())).sum(0) >= fewest) / len(patients)
 
 
 def with_statistics(task: Task[Any], weights: Tensors, means: torch.Tensor) -> Tensors:
@@ -105,28 +107,3 @@ def with_statistics(task: Task[Any], weights: Tensors, means: torch.Tensor) -> T
     model.load_state_dict(weights)
     task.adopt_statistics(model, means)
     return model.state_dict()
-
-
-def evaluate(task: Task[Any], model: EncryptedModel, dataset: Samples, split: Split) -> Totals:
-    count = dataset.count(split)
-    groups = task.group_for_evaluation(dataset.samples(split, range(count)), count)
-
-    def score(group: list[Tensors]) -> Totals:
-        if not isinstance(totals := task.evaluate(model.infer, group), Additive):
-            raise TypeError("the task's 'evaluate' must return totals, such as MeanTotals.count()")
-        return totals
-
-    return pool(map(score, groups))
-
-
-def evaluate_baselines(task: Task[Any], dataset: Samples, device: torch.device) -> Totals | None:
-    """Tuned on samples spread over the validation data, or the training data if there is none.
-
-    A site that only evaluates has neither, so its baselines have the advantage of its test data.
-    """
-    split = next(split for split in _TUNING_SPLITS if dataset.count(split))
-    chosen = np.unique(
-        np.linspace(0, dataset.count(split) - 1, _TUNING_SAMPLES).round().astype(int)
-    )
-    test = dataset.samples("test", range(dataset.count("test")))
-    return task.evaluate_baselines(list(dataset.samples(split, chosen)), test, device)

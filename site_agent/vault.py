@@ -10,6 +10,8 @@ from typing import Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedmore.errors import FedmoreError, require_format
 from fedmore.files import PARTIAL_SUFFIX, private_folder, write_atomically
@@ -55,6 +57,10 @@ class Vault:
 
     def put(self, name: str, content: bytes) -> None:
         write_atomically(self.path(name), self.encrypt(content, name))
+
+    def derive(self, label: str) -> bytes:
+        """Another secret of this site's alone."""
+        return HKDF(SHA256(), 32, salt=None, info=f"fedmore/v1/{label}".encode()).derive(self._key)
 
     def sweep(self) -> None:
         """Remove what a killed process left half written."""

@@ -16,6 +16,8 @@ from fedmore.messages import (
     Initialise,
     Instruction,
     Prepare,
+    Publish,
+    Published,
     Ready,
     Summarise,
     Train,
@@ -25,16 +27,18 @@ from fedmore.messages import (
 from fedmore.rpc.connection import Connection
 from fedmore.sealed import Sealed, identity
 from fedmore.settings import Aggregate
-from fedmore.totals import pool
-from site_agent import policy, training, transfer
+from fedmore.status import OWN
+from site_agent import training, transfer
 from site_agent.alone import train_alone
 from site_agent.engagement import Engagement, Engager
+from site_agent.evaluator import Evaluator
 from site_agent.home import SiteHome
+from site_agent.job import Model
 from site_agent.metrics import SiteMetrics
+from site_agent.policy import contributions, past, publishing
 from site_agent.seal.layout import STATISTICS
-from site_agent.seal.receipt import Contribution
+from site_agent.seal.receipt import Contribution, Past
 from tasks.base import Tensors
-from tasks.catalogue import Split
 
 StillWanted = Callable[[str, int], Callable[[], bool]]
 """For a job and round that work is starting on, a test of whether they are still the next."""
@@ -58,12 +62,18 @@ class Worker:
         self._log = log
         self._metrics = metrics
         self._check_and_engage = Engager(home, connection, log).engage
+        self._evaluator = Evaluator(home, self.site, device, log)
         self._trained: tuple[tuple[str, Aggregate, str], Tensors] | None = None
+        self._noted = ("", "")
 
     def prepare(self, instruction: Prepare) -> Ready:
         engaged = self._check_and_engage(instruction, afresh=True)
+        trains = engaged.trains and not instruction.later
+        samples = self._training_samples(instruction, engaged) if trains else 0
         return Ready(
-            samples=engaged.dataset.count("train") if instruction.to_train else 0,
+            count=engaged.job.counts.seal(self.site, samples) if trains else b"",
+            samples=publishing.published_count(samples, publishing.thresholds_of(engaged.settings)),
+            snapshot=engaged.dataset.snapshot,
             min_sites=engaged.settings.min_sites,
             synthetic=engaged.dataset.synthetic,
             needs_statistics=engaged.job.task.needs_statistics,
@@ -74,61 +84,75 @@ class Worker:
         job = self._check_and_engage(instruction).job
         if job.task.needs_statistics:
             raise DeclinedError(Cause.SETTINGS, "This task starts from the sites' statistics.")
-        shared = job.strategy.begin(job.first_weights())
+        first = job.first_model()
+        part = Contribution.alone(self.site, first.past)
         return self._upload(
-            instruction, job.seal(shared, 0, Contribution.alone(self.site)), round=0
+            instruction, job.seal(job.strategy.begin(first.weights), 0, part), round=0
         )
 
     def summarise(self, instruction: Summarise) -> Uploaded:
         engaged = self._check_and_engage(instruction)
-        job, contribution = engaged.job, self._contribution(instruction, engaged, parent=None)
-        shared = job.strategy.begin(job.first_weights())
-        shared[STATISTICS] = training.local_statistics(job.task, engaged.dataset)
+        job, first = engaged.job, engaged.job.first_model()
+        contribution = self._contribution(instruction, engaged, None, first.past)
+        shared = job.strategy.begin(first.weights)
+        fewest = engaged.settings.min_samples
+        shared[STATISTICS] = training.local_statistics(job.task, engaged.dataset, fewest)
         return self._upload(instruction, job.seal(shared, 0, contribution), round=0)
 
     def train(self, instruction: Train) -> Uploaded:
         engaged, parent = self._check_and_engage(instruction), instruction.parent
-        policy.check_round(instruction, engaged.job.task.settings.rounds)
-        contribution = self._contribution(instruction, engaged, parent.identity)
+        contributions.require_another_round(parent, engaged.job.task.settings)
+        history = engaged.job.open(parent).past
+        contribution = self._contribution(instruction, engaged, parent.identity, history)
         # Asked again, after a broken transfer or a restart of the coordinator, it only seals again.
         start = (instruction.job, parent, engaged.dataset.source_digest)
         if not self._trained or self._trained[0] != start:
             self._trained = None
             self._trained = start, self._train_round(engaged, parent)
+        # The administrator may have rejected the job, or removed the data, in all that time.
+        self._check_and_engage(instruction)
         sealed = engaged.job.seal(self._trained[1], parent.round + 1, contribution)
         return self._upload(instruction, sealed, round=parent.round + 1)
 
     def evaluate(self, instruction: Evaluate) -> Evaluated:
         engaged, aggregate = self._check_and_engage(instruction), instruction.aggregate
-        job, split = engaged.job, instruction.split
-        weights = job.model_at(aggregate)
-        if instruction.scheduled:
-            job.note_evaluation(aggregate, split)
-        return self._score(
-            engaged, weights, split, baselines=split == "test", round=aggregate.round
+        model, split = engaged.job.model_at(aggregate), instruction.split
+        if not instruction.later:
+            engaged.job.note_evaluation(aggregate, split)
+        return self._evaluator.evaluate(
+            engaged, model, aggregate.identity, split, split == "test", round=aggregate.round
         )
+
+    def publish(self, instruction: Publish) -> Published:
+        return self._evaluator.publish(self._check_and_engage(instruction), instruction)
 
     def train_alone(self, instruction: TrainAlone) -> Evaluated:
         engaged = self._check_and_engage(instruction)
         job, dataset = engaged.job, engaged.dataset
-        policy.check_alone(job.task.settings, dataset.count("train"))
-        guard = self._guard(job.name, instruction.next_round)
+        contributions.require_cross_site(job.task.settings)
+        self._training_samples(instruction, engaged)
+        self._note_learning(engaged)
+        first, guard = job.first_model(), self._guard(job.name, instruction.next_round)
         weights = train_alone(
-            job.task, job.key, job.first_weights(), dataset, self.site, self._device, guard
+            job.task, job.key, first.weights, dataset, self.site, self._device, guard
         )
+        model = Model(weights, first.past)
         # Consent is read again, since it may have been withdrawn in all that time.
-        if self._check_and_engage(instruction).settings.share_local_model:
-            self._upload(instruction, job.seal_local(weights, self.site), local=True)
-        return self._score(engaged, weights, "test", model_of=self.site)
+        engaged = self._check_and_engage(instruction)
+        if engaged.settings.share_local_model:
+            self._upload(instruction, job.seal_local(model, self.site), local=True)
+        return self._evaluator.evaluate(engaged, model, OWN, "test", model_of=self.site)
 
     def evaluate_local(self, instruction: EvaluateLocal) -> Evaluated:
-        engaged = self._check_and_engage(instruction)
-        weights = engaged.job.open_local(instruction.author, instruction.identity)
-        return self._score(engaged, weights, "test", model_of=instruction.author)
+        engaged, author = self._check_and_engage(instruction), instruction.author
+        model = engaged.job.open_local(author, instruction.identity)
+        return self._evaluator.evaluate(
+            engaged, model, instruction.identity, "test", model_of=author
+        )
 
     def _train_round(self, engaged: Engagement, parent: Aggregate) -> Tensors:
         job, strategy, number = engaged.job, engaged.job.strategy, parent.round + 1
-        shared, seed = job.open(parent), training.round_seed(job.task, self.site, number)
+        shared, seed = job.open(parent).weights, training.round_seed(job.task, self.site, number)
         job.follow(parent)
         start = strategy.start(shared, job.keeper.own(parent.round))
         batches = self._guard(job.name, number)(
@@ -155,39 +179,32 @@ class Worker:
 
         return guard
 
-    def _score(
-        self,
-        engaged: Engagement,
-        weights: Tensors,
-        split: Split,
-        baselines: bool = False,
-        **what: object,
-    ) -> Evaluated:
-        job, dataset = engaged.job, engaged.dataset
-        if dataset.count(split) < engaged.settings.min_samples:
-            self._log.info("withheld_totals", split=split, reason="min_samples")
-            return Evaluated(totals=None)
-        model = training.EncryptedModel(job.task, job.key, weights, self._device)
-        totals = training.evaluate(job.task, model, dataset, split)
-        if baselines and (
-            classical := training.evaluate_baselines(job.task, dataset, self._device)
-        ):
-            totals = pool([totals, classical])
-        self._home.audit.record(
-            "sent_totals", job=job.name, **what, split=split, samples=dataset.count(split)
-        )
-        return Evaluated(totals=totals)
+    def _training_samples(self, instruction: Instruction, engaged: Engagement) -> int:
+        if instruction.later or not engaged.trains:
+            raise DeclinedError(Cause.STALE, "The site only evaluates in this job.")
+        patients = len(set(engaged.dataset.patients("train")))
+        contributions.require_enough_to_train(patients, engaged.settings)
+        return engaged.dataset.count("train")
+
+    def _note_learning(self, engaged: Engagement) -> None:
+        if self._noted != (learning := (engaged.job.name, engaged.dataset.source_digest)):
+            past.note_seen(self._home.vault, engaged.job.name, engaged.dataset.learned_from())
+            self._noted = learning
 
     def _contribution(
-        self, instruction: Contribute, engaged: Engagement, parent: str | None
+        self, instruction: Contribute, engaged: Engagement, parent: str | None, history: Past
     ) -> Contribution:
-        policy.check_contribution(instruction, engaged.dataset.count("train"), engaged.settings)
+        samples = self._training_samples(instruction, engaged)
+        counts = engaged.job.counts.open(instruction.counts)
+        contributions.require_place(counts, self.site, samples, engaged.settings)
+        self._note_learning(engaged)
         return Contribution(
             site=self.site,
-            samples=instruction.samples,
-            total=instruction.total,
+            samples=samples,
+            total=sum(counts.values()),
             min_sites=engaged.settings.min_sites,
             parent=parent,
+            past=history,
         )
 
     def _upload(self, instruction: Instruction, sealed: Sealed, **what: object) -> Uploaded:

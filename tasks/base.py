@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fedmore.errors import FedmoreError
+from fedmore.offers import TableOffer
 from fedmore.totals import Totals
 from tasks.catalogue import Catalogue, Record, Skipped
 from tasks.settings import TaskSettings
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 Tensors = dict[str, Tensor]
 Infer = Callable[[Tensors], Tensors]
 """Runs `Task.infer` with the model, on ciphertext at a site. Takes and gives CPU tensors."""
+
+Score = Callable[[Sequence[Tensors]], Totals]
 
 Settings = TypeVar("Settings", bound=TaskSettings)
 
@@ -65,6 +68,14 @@ class Task(ABC, Generic[Settings]):
     @abstractmethod
     def scan(self, path: Path) -> Catalogue:
         """List the data at `path`, without decoding it."""
+
+    def make_offer(self, path: Path, outcomes: Sequence[str], fewest: int) -> TableOffer:
+        """What jobs may choose from, if they choose anything. `fewest` patients share a value."""
+        return TableOffer()
+
+    def scan_offered(self, path: Path, offer: TableOffer) -> Catalogue:
+        """What a site calls. Whether it raises must not depend on what the job has chosen."""
+        return self.scan(path)
 
     @abstractmethod
     def prepare(self, record: Record) -> Iterator[Tensors]:
@@ -159,10 +170,8 @@ class Task(ABC, Generic[Settings]):
     def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> Totals:
         """Score some samples, calling `infer` as often as needed, say once for each window."""
 
-    def evaluate_baselines(
-        self, tuning: Sequence[Tensors], samples: Iterable[Tensors], device: torch.device
-    ) -> Totals | None:
-        """Score methods that need no model on the test samples, after tuning them on others."""
+    def baselines(self, tuning: Sequence[Tensors], device: torch.device) -> Score | None:
+        """What scores methods that need no model, once they are tuned on these samples."""
         return None
 
     def draw_cases(self, infer: Infer, samples: Iterable[Tensors]) -> "Figure | None":

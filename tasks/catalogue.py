@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, get_args
 
@@ -39,6 +40,8 @@ class Record:
     line: int | None = None
     companions: tuple[Path, ...] = ()
     """Other files that it is prepared from, such as a mask. A change to one is noticed."""
+    alias: str = ""
+    """A second way to know a patient who has no name, so that they are not taken for new."""
 
     @property
     def place(self) -> str:
@@ -60,39 +63,62 @@ class Catalogue:
     records: tuple[Record, ...]
     skipped: tuple[Skipped, ...]
     synthetic: bool
-    reserved: frozenset[str] = frozenset()
-    """The patients whom the data itself puts in the test split."""
+    stated: Mapping[str, Split] = field(default_factory=dict)
+    """The patients whom the data itself puts in a split."""
+    contents: Mapping[str, str] | None = None
+    """All that is offered of each patient, where the records hold only what one job uses."""
 
     @classmethod
     def build(cls, root: Path, records: Sequence[Record], skipped: Sequence[Skipped]) -> Self:
         """Give every record a split, in an order that does not depend on how they were listed."""
         if not records:
             raise FedmoreError(f"{root} holds no data for this task.", "Check the path and layout.")
-        splits = _split_patients(records)
-        ordered = sorted(records, key=lambda record: record.path)
         return cls(
-            tuple(replace(record, split=splits[record.patient]) for record in ordered),
+            tuple(sorted(records, key=lambda record: record.path)),
             tuple(skipped),
             synthetic=((root if root.is_dir() else root.parent) / SYNTHETIC_MARKER).exists(),
-            reserved=frozenset(record.patient for record in records if record.split == "test"),
+            stated=_stated_splits(records),
+        ).split_under(b"")
+
+    @cached_property
+    def reserved(self) -> frozenset[str]:
+        """The patients whom no split can put in training."""
+        return frozenset(patient for patient, split in self.stated.items() if split == "test")
+
+    def split_under(self, secret: bytes) -> Self:
+        """Draw the splits that the data does not state. Each site does, under its own secret."""
+        has_validation = "validation" in self.stated.values()
+
+        def split(patient: str) -> Split:
+            position, stated = position_of(patient, secret), self.stated.get(patient)
+            if stated and (stated != "train" or has_validation):
+                return stated
+            if position < HELD_OUT_SHARE:
+                return "validation"
+            return stated or ("test" if position >= 1 - HELD_OUT_SHARE else "train")
+
+        return replace(
+            self, records=tuple(replace(r, split=split(r.patient)) for r in self.records)
         )
 
     def count(self, split: Split) -> int:
         return sum(record.split == split for record in self.records)
 
-
-def position_of(patient: str) -> float:
-    """A place from 0 to 1 that depends on the patient alone, so new files move nobody."""
-    return int.from_bytes(hashlib.sha256(patient.encode()).digest()[:6], "big") / 2**48
+    def patients(self, split: Split) -> int:
+        return len({record.patient for record in self.records if record.split == split})
 
 
-def _split_patients(records: Sequence[Record]) -> dict[str, Split]:
+def position_of(patient: str, secret: bytes = b"") -> float:
+    """A place from 0 to 1 that depends on no other patient, so new files move nobody."""
+    return int.from_bytes(hashlib.sha256(secret + patient.encode()).digest()[:6], "big") / 2**48
+
+
+def _stated_splits(records: Sequence[Record]) -> dict[str, Split]:
     stated: dict[str, dict[Split, str]] = defaultdict(dict)
     for record in records:
-        stated[record.patient].update({record.split: record.place} if record.split else {})
-    has_validation = any("validation" in splits for splits in stated.values())
-    chosen: dict[str, Split] = {}
-    for patient, splits in stated.items():
+        if record.split:
+            stated[record.patient][record.split] = record.place
+    for splits in stated.values():
         if len(splits) > 1:
             places = " and ".join(f"{place} is in {split}" for split, place in splits.items())
             raise FedmoreError(
@@ -100,9 +126,4 @@ def _split_patients(records: Sequence[Record]) -> dict[str, Split]:
                 "Keep each patient in one split. If they are different people, "
                 "tell them apart in a 'patient' column.",
             )
-        position = position_of(patient)
-        split = next(iter(splits), None)
-        if position < HELD_OUT_SHARE and (not split or (split == "train" and not has_validation)):
-            split = "validation"
-        chosen[patient] = split or ("test" if position >= 1 - HELD_OUT_SHARE else "train")
-    return chosen
+    return {patient: next(iter(splits)) for patient, splits in stated.items()}

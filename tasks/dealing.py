@@ -1,7 +1,6 @@
 """Dealing a catalogue's patients: among simulated sites, and into folds."""
 
 from collections import defaultdict
-from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -49,13 +48,14 @@ def skewed_part(
     return _only(catalogue, kept)
 
 
-def fold(catalogue: Catalogue, number: int, folds: int) -> Catalogue:
+def fold(catalogue: Catalogue, number: int, folds: int, secret: bytes) -> Catalogue:
     """For cross-validation. Patients whom the data itself puts in the test split stay unused."""
 
     def split(patient: str) -> Split:
-        if int(position_of(f"fold/{patient}") * folds) == number - 1:
+        # With the number of folds in the hash, a fold of 16 and one of 17 are not nearly alike.
+        if int(position_of(f"fold/{folds}/{patient}", secret) * folds) == number - 1:
             return "test"
-        return "validation" if position_of(patient) < HELD_OUT_SHARE else "train"
+        return "validation" if position_of(patient, secret) < HELD_OUT_SHARE else "train"
 
     used = (record for record in catalogue.records if record.patient not in catalogue.reserved)
     return replace(catalogue, records=tuple(replace(r, split=split(r.patient)) for r in used))
@@ -65,11 +65,6 @@ def held_out(catalogue: Catalogue, all_of_it: bool) -> Catalogue:
     """For a site that only evaluates. Nothing of it trains or picks a model."""
     used = (record for record in catalogue.records if all_of_it or record.split == "test")
     return replace(catalogue, records=tuple(replace(record, split="test") for record in used))
-
-
-def tested_without(catalogue: Catalogue, patients: Container[str]) -> Catalogue:
-    used = (r for r in catalogue.records if r.split != "test" or r.patient not in patients)
-    return replace(catalogue, records=tuple(used))
 
 
 def _only(catalogue: Catalogue, patients: set[str]) -> Catalogue:

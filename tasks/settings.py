@@ -1,10 +1,11 @@
 """Settings that every task has. Free of torch, so that an operator can check a job."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from fedmore.errors import FedmoreError
+from fedmore.offers import TableOffer
 from fedmore.settings import JobSettings
 
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
@@ -27,6 +28,10 @@ class TaskSettings(JobSettings):
 
     carry_over: ClassVar[tuple[str, ...]] = ()
     """Those that a job also takes from the one that it starts from, unless it is given others."""
+
+    question_settings: ClassVar[tuple[str, ...]] = ()
+    """Those that decide which patients and values a figure is about. Sites limit how many
+    different choices of them they answer."""
 
     scores: ClassVar[tuple[str, ...]] = ()
     """What `best_by` may name. If it is empty, a wrong name shows at the first evaluation."""
@@ -64,6 +69,24 @@ class TaskSettings(JobSettings):
 
     def require_complete(self) -> None:
         """Raise if a setting that `simulate` would infer from the data is missing."""
+
+    def misfit(self, offer: TableOffer) -> str | None:
+        """Why a data set with this offer cannot serve the job, naming the column."""
+        return None
+
+    def using_all_of(self, *offers: TableOffer) -> dict[str, Any]:
+        """Settings for a job that fits all these offers, and uses all that they have in common."""
+        return {}
+
+    def question(self) -> dict[str, list[str]]:
+        """The values of `question_settings`, as words, in no particular order."""
+        found = {}
+        for name in self.question_settings:
+            value = getattr(self, name)
+            for key, item in value.items() if isinstance(value, dict) else [("", value)]:
+                if words := sorted(map(str, item if isinstance(item, tuple | list) else [item])):
+                    found[f"{name}.{key}".rstrip(".")] = words
+        return found
 
     def require_same_model(self, earlier: "TaskSettings") -> None:
         names = {"task", "task_version", *self.shape_the_model}

@@ -28,7 +28,7 @@ def key():
 def angiograms(tmp_path_factory):
     """Synthetic, and just enough for three sites to train on under the default policy."""
     folder = tmp_path_factory.mktemp("private-angiograms")
-    write_synthetic_data(load_task({"task": "angiography"}), folder, samples=60, seed=0)
+    write_synthetic_data(load_task({"task": "angiography"}), folder, samples=108, seed=0)
     return folder
 
 

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
-import tomli_w
+import tomlkit
 
 from benchmarks.federation import Bench, bench
 from benchmarks.peers.sealing import SAMPLES, by_seal
@@ -42,7 +42,7 @@ def deployed(folder: Path) -> Iterator[dict[str, str]]:
         "no_proxy": "*",
     }
     (folder / "config.toml").write_text(
-        tomli_w.dumps({"superlink": {"bench": {"address": str(address), "insecure": True}}})
+        tomlkit.dumps({"superlink": {"bench": {"address": str(address), "insecure": True}}})
     )
     with ExitStack() as stack, (folder / "flower.log").open("w") as log:
 

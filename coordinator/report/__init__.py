@@ -1,1 +1,1 @@
-"""Reports of jobs, made from totals alone. The dashboard shows the same parts."""
+"""Reports of jobs, made from published figures alone. The dashboard shows the same parts."""

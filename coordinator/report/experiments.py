@@ -7,13 +7,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from coordinator.quorum import in_agreement
+from coordinator.report.folds import over_folds
 from fedmore.errors import FedmoreError
-from fedmore.status import FEDERATED, POOLED, JobRecord, Result, local_model
-from fedmore.totals import Totals, pool
+from fedmore.figures import Figures
+from fedmore.status import FEDERATED, OWN, POOLED, JobRecord, Result, local_model
 
-OWN = "alone"
-"""Each site's own model at that site."""
+_NOT_COMPARED = {"start_aggregate", "ancestors", "purpose"}
+
+
+@dataclass(frozen=True)
+class Gap:
+    model: str
+    site: str
+    reason: str
+
+    def describe(self) -> str:
+        return f"{self.site} is not in the figures for the model '{self.model}': {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -38,11 +47,27 @@ class Experiment:
 
     @property
     def coverage(self) -> str:
+        """The data, the sites and the folds that the pooled figures are from."""
+        result = self.results.get(FEDERATED)
+        return self.data + (f" from {result.coverage.label}" if result else "") + self.folds
+
+    @property
+    def folds(self) -> str:
         """How much of a cross-validation the results are from."""
         if (folds := self.settings.get("folds", 1)) == 1:
             return ""
-        done = sum(bool(record.results) for record in self.records)
-        return f", over {folds} folds" if done == folds else f", over only {done} of {folds} folds"
+        done = sum(any(r.overall for r in record.results) for record in self.records)
+        return f", over {'' if done == folds else f'only {done} of '}{folds} folds"
+
+    @property
+    def uncertainty(self) -> str:
+        """What stands beside a figure."""
+        has_spreads = (figures := self.overall()) and figures.spreads
+        return (
+            "as their mean and standard deviation"
+            if has_spreads
+            else "with 95% confidence intervals"
+        )
 
     @property
     def outsiders(self) -> set[str]:
@@ -51,30 +76,43 @@ class Experiment:
         return set(self.sites) - trainers if trainers else set()
 
     @cached_property
-    def results(self) -> dict[str, dict[str, Totals]]:
-        """By model and site, summed over the folds."""
-        known = [result for record in self.records for result in record.results]
-        forms = {index: result.totals.form for index, result in enumerate(known) if result.totals}
-        parts: dict[str, dict[str, list[Totals]]] = defaultdict(lambda: defaultdict(list))
-        for result in (known[index] for index in sorted(in_agreement(forms))):
-            for model in [result.model, *[OWN] * (result.model == local_model(result.site))]:
-                parts[model][result.site] += [result.totals] if result.totals else []
-        order = sorted(parts, key=lambda model: (model != FEDERATED, model != POOLED, model))
-        return {model: {s: pool(t) for s, t in sorted(parts[model].items())} for model in order}
+    def results(self) -> dict[str, Result]:
+        """By model."""
+        folds: dict[str, dict[int, Result]] = defaultdict(dict)
+        for record in self.records:
+            for result in record.results:
+                folds[result.model][record.status.settings.get("fold", 0)] = result
+        order = sorted(folds, key=lambda model: (model != FEDERATED, model != POOLED, model))
+        return {model: over_folds(folds[model]) for model in order}
+
+    def by_site(self) -> dict[str, dict[str, Figures]]:
+        """By model and site. A site's own model that was not shared has only that site's."""
+        found = {model: result.by_site for model, result in self.results.items()}
+        own = {local_model(site): {site: figures} for site, figures in found.get(OWN, {}).items()}
+        return found | {model: own[model] for model in own if model not in found}
 
     @property
     def sites(self) -> list[str]:
-        return sorted({site for by_site in self.results.values() for site in by_site})
+        """Those that show their own figures."""
+        return sorted({site for result in self.results.values() for site in result.by_site})
 
     @property
-    def gaps(self) -> list[Result]:
-        return [result for record in self.records for result in record.results if result.reason]
+    def gaps(self) -> list[Gap]:
+        return [
+            Gap(model, site, why)
+            for model, result in self.results.items()
+            for site, why in result.coverage.gaps.items()
+        ]
 
-    def overall(self, model: str = FEDERATED) -> Totals | None:
-        """None for a model that some site has not scored, whose figure would not compare."""
-        by_site = self.results.get(model, {})
-        is_whole = by_site and by_site.keys() >= self.results.get(FEDERATED, {}).keys()
-        return pool(by_site.values()) if is_whole else None
+    def overall(self, model: str = FEDERATED) -> Figures | None:
+        return self.results[model].overall if model in self.results else None
+
+    def comparable(self, model: str) -> Figures | None:
+        """None for a model that other sites have scored than the federation's."""
+        sites = {
+            tuple(r.coverage.sites) for m, r in self.results.items() if m in {model, FEDERATED}
+        }
+        return self.overall(model) if len(sites) == 1 else None
 
 
 def gather(records: Iterable[JobRecord]) -> list[Experiment]:
@@ -105,6 +143,6 @@ def _without_fold(record: JobRecord) -> dict[str, Any]:
 
 
 def _differences(own: Mapping[str, Any], everyone: Sequence[Mapping[str, Any]]) -> str:
-    chosen = (name for name in own if name not in {"start_aggregate", "ancestors"})
+    chosen = (name for name in own if name not in _NOT_COMPARED)
     names = [name for name in chosen if any(other.get(name) != own[name] for other in everyone)]
     return ", ".join(f"{name}={own[name]}" for name in names) if len(names) <= 3 else ""

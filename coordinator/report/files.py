@@ -11,12 +11,10 @@ from typing import Any
 import fedmore
 from coordinator.report.experiments import Experiment
 from coordinator.report.pages import STYLE, render
-from fedmore import metrics
+from fedmore.figures import Figures, flattened, scores
 from fedmore.files import require_new_file, write_atomically
 from fedmore.spreadsheets import for_spreadsheet
-from fedmore.totals import Totals
-
-ALL_SITES = "all sites"
+from fedmore.status import FEDERATED
 
 
 def report_files(page: Path) -> list[Path]:
@@ -49,51 +47,51 @@ def report_document(experiments: Sequence[Experiment]) -> dict[str, Any]:
 
 
 def describe(experiment: Experiment) -> dict[str, Any]:
-    overall = experiment.overall()
+    overall, result = experiment.overall(), experiment.results.get(FEDERATED)
     return {
         "title": experiment.title,
         "synthetic": experiment.synthetic,
-        "test": overall.metrics() if overall else {},
-        "intervals": overall.intervals() if overall else {},
+        "test": overall.metrics if overall else {},
+        "intervals": overall.intervals if overall else {},
+        "spreads": overall.spreads if overall else {},
+        "sites": result.coverage.sites if result else [],
+        "snapshots": result.snapshots if result else {},
         "results": [
             {
                 "model": model,
-                "site": site,
-                "metrics": totals.metrics(),
-                "intervals": totals.intervals(),
+                "site": place,
+                "sites": sites,
+                **figures.model_dump(include={"metrics", "intervals", "spreads"}),
             }
-            for model, site, totals in _results(experiment)
+            for model, place, sites, figures in _results(experiment)
         ],
-        "gaps": [gap.model_dump(exclude={"totals"}) for gap in experiment.gaps],
+        "gaps": list(map(vars, experiment.gaps)),
         "jobs": [
             r.model_dump(mode="json", exclude={"results", "validation"}) for r in experiment.records
         ],
     }
 
 
-def _results(experiment: Experiment) -> Iterator[tuple[str, str, Totals]]:
-    for model, by_site in experiment.results.items():
-        yield from ((model, site, totals) for site, totals in by_site.items())
-        if overall := experiment.overall(model):
-            yield model, ALL_SITES, overall
+def _results(experiment: Experiment) -> Iterator[tuple[str, str, list[str], Figures]]:
+    for model, by_site in experiment.by_site().items():
+        yield from ((model, site, [site], figures) for site, figures in by_site.items())
+        if (result := experiment.results.get(model)) and result.overall:
+            yield model, result.coverage.label, result.coverage.sites, result.overall
 
 
 def _result_rows(experiments: Sequence[Experiment]) -> Iterator[Sequence[object]]:
-    yield "experiment", "data", "model", "site", "metric", "value", "low", "high"
+    yield "experiment", "data", "model", "site", "metric", "value", "low", "high", "spread", "sites"
     for experiment in experiments:
-        data = experiment.data + experiment.coverage
-        for model, site, totals in _results(experiment):
-            intervals = totals.intervals()
-            for name, value in metrics.flattened(totals.metrics()).items():
-                ends = intervals.get(name, ("", ""))
-                yield experiment.title, data, model, site, name, value, *ends
+        data = experiment.data + experiment.folds
+        for model, place, sites, figures in _results(experiment):
+            for name, value in flattened(figures.metrics).items():
+                beside = *figures.intervals.get(name, ("", "")), figures.spreads.get(name, "")
+                yield experiment.title, data, model, place, name, value, *beside, " ".join(sites)
 
 
 def _round_rows(experiments: Sequence[Experiment]) -> Iterator[Sequence[object]]:
     rounds = [(e, r.status, row) for e in experiments for r in e.records for row in r.rounds]
-    names = list(
-        dict.fromkeys(n for *_, row in rounds for n in metrics.scores(row.validation or {}))
-    )
+    names = list(dict.fromkeys(n for *_, row in rounds for n in scores(row.validation or {})))
     yield (
         "experiment",
         "job",
@@ -103,6 +101,7 @@ def _round_rows(experiments: Sequence[Experiment]) -> Iterator[Sequence[object]]
         "upload_bytes",
         "sites",
         "left_out",
+        "validation_sites",
         *names,
     )
     for experiment, status, row in rounds:
@@ -111,6 +110,7 @@ def _round_rows(experiments: Sequence[Experiment]) -> Iterator[Sequence[object]]
             row.upload_bytes,
             " ".join(row.sites),
             " ".join(f"{site}: {why}" for site, why in sorted(row.left_out.items())),
+            " ".join(row.validation_coverage.sites if row.validation_coverage else ()),
             *((row.validation or {}).get(name, "") for name in names),
         )
 

@@ -11,11 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from coordinator.report import charts, plots, tables
 from coordinator.report.experiments import Experiment
 from coordinator.report.tables import Cell, Table
-from fedmore import metrics
+from fedmore.figures import scores
+from fedmore.status import FEDERATED
 
 STYLE = (files(__package__) / "templates/style.css").read_text(encoding="utf-8")
 
-_MOST_ABSENCES = 20
 _ACRONYMS = re.compile(r"(?<![\w-])(auc|fbp|mape|psnr|rms|sd|ssim|tv)(?![\w-])")
 
 
@@ -28,19 +28,33 @@ def _label(text: str) -> str:
 
 
 def _scores(experiment: Experiment) -> dict[str, Cell]:
-    if not (totals := experiment.overall()):
+    if not (figures := experiment.overall()):
         return {}
-    found = totals.metrics()
-    names = dict.fromkeys([*metrics.headline(found), *metrics.scores(found), "samples"])
-    return {name: tables.cell(totals, name) for name in names}
+    names = dict.fromkeys([*figures.headline, *scores(figures.metrics), "samples"])
+    return {name: tables.cell(figures, name) for name in names}
 
 
 def _latest_validation(experiment: Experiment) -> list[Table]:
-    if experiment.results or not (totals := experiment.records[-1].validation):
+    result = experiment.records[-1].validation
+    if experiment.results or not (result and result.overall):
         return []
-    names = metrics.headline(next(iter(totals.values())).metrics())
     title = f"By site, on {'synthetic ' * experiment.synthetic}validation data"
-    return [tables.plain_by_site(title, dict(sorted(totals.items())), names)]
+    places = {**result.by_site, result.coverage.label: result.overall}
+    return [tables.plain_by_site(title, places, result.overall.headline)]
+
+
+def _snapshots(experiment: Experiment) -> list[Table]:
+    """A digest that differs from another job's, or from training to test, shows other data."""
+    trained = {s: c.snapshot for r in experiment.records for s, c in r.contributors.items()}
+    tested = result.snapshots if (result := experiment.results.get(FEDERATED)) else {}
+    rows = [
+        [Cell(site), Cell(trained.get(site, "")), Cell(tested.get(site, ""))]
+        for site in sorted(trained | tested)
+        if trained.get(site) or tested.get(site)
+    ]
+    return [Table("Snapshots of the data", ["site", "trained on", "evaluated on"], rows)] * bool(
+        rows
+    )
 
 
 def _contributors(experiment: Experiment) -> list[Table]:
@@ -65,21 +79,18 @@ def _contributors(experiment: Experiment) -> list[Table]:
 
 
 def _absences(experiment: Experiment) -> list[str]:
-    left_out = Counter(
-        item
-        for record in experiment.records
-        for row in record.rounds
-        for item in row.left_out.items()
-    )
-    lines = [
-        f"{site} missed {n} round{'s' * (n > 1)}: {why}"
-        for (site, why), n in left_out.most_common()
+    rounds = [row for record in experiment.records for row in record.rounds]
+    left_out = Counter(item for row in rounds for item in row.left_out.items())
+    coverages = (row.validation_coverage for row in rounds if row.validation_coverage)
+    unscored = Counter(item for coverage in coverages for item in coverage.gaps.items())
+    return [
+        *(gap.describe() for gap in experiment.gaps),
+        *(
+            f"{site} {what} {n} round{'s' * (n > 1)}: {why}"
+            for what, tally in (("missed", left_out), ("is not in the validation of", unscored))
+            for (site, why), n in tally.most_common()
+        ),
     ]
-    lines += [
-        f"{gap.site} has no figures for the model '{gap.model}': {gap.reason}"
-        for gap in experiment.gaps
-    ]
-    return list(dict.fromkeys(lines))[:_MOST_ABSENCES]
 
 
 _ENVIRONMENT = Environment(
@@ -96,6 +107,7 @@ _ENVIRONMENT.globals |= {
     "latest_validation": _latest_validation,
     "plots": plots,
     "scores": _scores,
+    "snapshots": _snapshots,
     "tables": tables,
 }
 _ENVIRONMENT.filters["plain"] = lambda v: (

@@ -1,41 +1,35 @@
-"""What is drawn of rounds, and of each kind of totals."""
+"""What is drawn of rounds, and of a model's figures."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
-import numpy as np
-
 from coordinator.report import tables
 from coordinator.report.charts import Chart, Points, line_chart
 from coordinator.report.experiments import Experiment
-from fedmore.metrics import headline
+from fedmore.figures import Figures, scores
 from fedmore.status import RoundReport
-from fedmore.totals import BinaryTotals, ClassTotals, DetectionTotals, RiskTotals, Totals
-
-_UNIT = (0.0, 1.0)
-_MOST_FALSE_POSITIVES = 4.0
-_CURVE_NAMES = {
-    "strict": "model",
-    "dbtex": "model, by DBTex's rule",
-    "single_view": "without fusion",
-    "blob": "blob filter",
-}
 
 
 def learning_curves(experiments: Sequence[Experiment]) -> Iterator[Chart]:
-    scored = [
-        row.validation for e in experiments for r in e.records for row in r.rounds if row.validation
-    ]
+    records = [record for experiment in experiments for record in experiment.records]
+    leading = (name for record in records for name in record.status.ranking.headline)
+    labels = {
+        row.validation_coverage.label
+        for record in records
+        for row in record.rounds
+        if row.validation and row.validation_coverage
+    }
+    sites = labels.pop() if len(labels) == 1 else "differing sites"
     data = "synthetic validation" if any(e.synthetic for e in experiments) else "validation"
-    for name in dict.fromkeys([*headline(scored[-1]), "loss"] if scored else []):
+    for name in dict.fromkeys([*leading, "loss"]):
         series = {
             e.title: points
             for e in experiments
-            if (points := _by_round(e, lambda row: (row.validation or {}).get(name)))  # noqa: B023
+            if (points := _by_round(e, lambda row: scores(row.validation or {}).get(name)))  # noqa: B023
         }
         if series:
-            yield line_chart(f"{data} {name}", "round", series)
+            yield line_chart(f"{data} {name}, from {sites}", "round", series)
 
 
 def costs(experiment: Experiment) -> Iterator[Chart]:
@@ -46,34 +40,15 @@ def costs(experiment: Experiment) -> Iterator[Chart]:
         yield line_chart(f"Upload a round, in {unit}", "round", {"": uploads}, from_zero=True)
 
 
-def of_totals(totals: Totals) -> Iterator[Chart | tables.Table]:
-    if isinstance(totals, BinaryTotals | RiskTotals):
-        yield tables.confusion(("negative", "positive"), totals.confusion())
-        if any(totals.negatives) and any(totals.positives):
-            rates = (
-                np.cumsum([0, *h[::-1]]) / sum(h) for h in (totals.negatives, totals.positives)
-            )
-            roc = {"": list(dict.fromkeys(zip(*rates, strict=True)))}
-            yield line_chart(
-                "ROC: sensitivity", "1 - specificity", roc, _UNIT, _UNIT, diagonal=True
-            )
-    if isinstance(totals, RiskTotals):
-        bands = totals.metrics()
-        curve = list(
-            zip(bands["band_predicted"].values(), bands["band_observed"].values(), strict=True)
-        )
+def in_detail(figures: Figures) -> Iterator[Chart | tables.Table]:
+    if figures.confusion:
+        yield tables.confusion(figures.confusion)
+    for curve in figures.curves:
+        spans = (0, curve.x_end), (0, 1)
         yield line_chart(
-            "Calibration: observed risk", "predicted risk", {"": curve}, _UNIT, _UNIT, diagonal=True
+            curve.title, curve.x_label, curve.lines, *spans, diagonal=curve.has_diagonal
         )
-    if isinstance(totals, ClassTotals):
-        yield tables.confusion(totals.names, totals.confusion)
-    if isinstance(totals, DetectionTotals) and (curves := totals.curves()):
-        series = {
-            _CURVE_NAMES.get(name, name): _up_to_the_limit(*curve) for name, curve in curves.items()
-        }
-        span = 0, _MOST_FALSE_POSITIVES
-        yield line_chart("FROC: masses found", "false positives a volume", series, span, _UNIT)
-    yield from tables.keyed_metrics(totals)
+    yield from tables.keyed_metrics(figures)
 
 
 def _largest(experiment: Experiment) -> int:
@@ -87,9 +62,3 @@ def _by_round(experiment: Experiment, value: Callable[[RoundReport], float | Non
         if (found := value(row)) is not None:
             values[row.round].append(found)
     return [(number, fmean(values[number])) for number in sorted(values)]
-
-
-def _up_to_the_limit(rates: np.ndarray, found: np.ndarray) -> Points:
-    within = rates <= _MOST_FALSE_POSITIVES
-    end = _MOST_FALSE_POSITIVES, float(np.interp(_MOST_FALSE_POSITIVES, rates, found))
-    return [*dict.fromkeys(zip(rates[within], found[within], strict=True)), end]

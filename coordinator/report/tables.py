@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from coordinator.report.experiments import OWN, Experiment
-from fedmore import metrics
-from fedmore.status import FEDERATED, POOLED
-from fedmore.totals import Totals
+from coordinator.report.experiments import Experiment
+from fedmore import figures as shown
+from fedmore.figures import Confusion, Figures
+from fedmore.status import FEDERATED, OWN, POOLED
 
 SHADES = 6
 
@@ -28,23 +28,24 @@ class Table:
     key: str = ""
 
 
-def cell(totals: Totals | None, name: str) -> Cell:
-    """A metric, with its confidence interval."""
-    if not totals or (value := metrics.flattened(totals.metrics()).get(name)) is None:
+def cell(figures: Figures | None, name: str) -> Cell:
+    """A metric, with its confidence interval or its spread over folds."""
+    if not figures or (value := shown.flattened(figures.metrics).get(name)) is None:
         return Cell("")
-    ends = totals.intervals().get(name)
-    return Cell(brief(value), " to ".join(map(brief, ends)) if ends else "")
+    if name in figures.spreads:
+        return Cell(brief(value), f"± {brief(figures.spreads[name])}")
+    return Cell(brief(value), " to ".join(map(brief, figures.intervals.get(name, ()))))
 
 
 def brief(value: float) -> str:
     if isinstance(value, int):
         return f"{value:,}"
-    return f"{value:.3f}" if 0.01 <= abs(value) < 10 or not value else f"{value:#.3g}".rstrip(".")
+    return f"{value:.3f}" if 0.1 <= abs(value) < 1 or not value else f"{value:#.3g}".rstrip(".")
 
 
 def leading(experiment: Experiment) -> list[str]:
-    totals = experiment.overall()
-    return metrics.headline(totals.metrics()) if totals else []
+    figures = experiment.overall()
+    return figures.headline if figures else []
 
 
 def comparison(experiments: Sequence[Experiment]) -> Iterator[Table]:
@@ -55,7 +56,7 @@ def comparison(experiments: Sequence[Experiment]) -> Iterator[Table]:
             [
                 Cell(e.title),
                 *(cell(e.overall(), name) for name in ("samples", *names)),
-                Cell(e.data + e.coverage),
+                Cell(e.coverage),
             ]
             for e in experiments
         ]
@@ -65,80 +66,75 @@ def comparison(experiments: Sequence[Experiment]) -> Iterator[Table]:
 def by_site(experiment: Experiment) -> Iterator[Table]:
     """Whether the federation's model is better for each site than its own."""
     results, names = experiment.results, leading(experiment)
+    if not experiment.overall():
+        return
     models = [model for model in (OWN, FEDERATED, POOLED) if model in results]
     outside = dict.fromkeys(experiment.outsiders, " (did not train)")
     scored = {
-        site + outside.get(site, ""): {model: results[model].get(site) for model in models}
+        site + outside.get(site, ""): {model: results[model].by_site.get(site) for model in models}
         for site in experiment.sites
     }
-    scored["all sites"] = {model: experiment.overall(model) for model in models}
+    scored[results[FEDERATED].coverage.label] = {m: experiment.comparable(m) for m in models}
     if len(models) == 1:
-        by_place = {place: totals[models[0]] for place, totals in scored.items()}
+        by_place = {place: figures[FEDERATED] for place, figures in scored.items()}
         yield plain_by_site(f"By site, on {experiment.data}", by_place, names)
     for name in names if len(models) > 1 else ():
         rows = [
             [
                 Cell(place),
-                cell(totals.get(FEDERATED), "samples"),
-                *(cell(totals[m], name) for m in models),
+                cell(figures[FEDERATED], "samples"),
+                *(cell(figures[m], name) for m in models),
             ]
-            for place, totals in scored.items()
+            for place, figures in scored.items()
         ]
         yield Table(f"{name} by site, on {experiment.data}", ["site", "samples", *models], rows)
 
 
-def plain_by_site(title: str, totals: Mapping[str, Totals | None], names: Sequence[str]) -> Table:
-    rows = [[Cell(site), *(cell(t, n) for n in ("samples", *names))] for site, t in totals.items()]
+def plain_by_site(title: str, places: Mapping[str, Figures | None], names: Sequence[str]) -> Table:
+    rows = [[Cell(site), *(cell(f, n) for n in ("samples", *names))] for site, f in places.items()]
     return Table(title, ["site", "samples", *names], rows)
 
 
 def cross_site(experiment: Experiment) -> Iterator[Table]:
     """Each model at each site. A model that was not shared has only its own site's figure."""
-    results = {model: at for model, at in experiment.results.items() if model != OWN}
-    is_shared = any(len(results[model]) > 1 for model in results.keys() - {FEDERATED, POOLED})
+    results = {model: at for model, at in experiment.by_site().items() if model != OWN}
+    models = sorted(results, key=lambda model: (model != FEDERATED, model != POOLED, model))
+    is_shared = experiment.results.keys() - {FEDERATED, POOLED, OWN}
     for name in leading(experiment) if is_shared else ():
-        columns = [[results[model].get(site) for model in results] for site in experiment.sites]
-        columns.append([experiment.overall(model) for model in results])
+        columns = [[results[model].get(site) for model in models] for site in experiment.sites]
+        columns.append(list(map(experiment.comparable, models)))
         cells = zip(*(_shaded(column, name) for column in columns), strict=True)
-        rows = [[Cell(model), *row] for model, row in zip(results, cells, strict=True)]
-        header = ["model", *experiment.sites, "all sites"]
+        rows = [[Cell(model), *row] for model, row in zip(models, cells, strict=True)]
+        header = ["model", *experiment.sites, experiment.results[FEDERATED].coverage.label]
         yield Table(f"{name} of each model at each site", header, rows, _MATRIX_KEY)
 
 
-def keyed_metrics(totals: Totals) -> Iterator[Table]:
+def keyed_metrics(figures: Figures) -> Iterator[Table]:
     """Such as those for each class, output or method."""
-    for columns in metrics.tables(totals.metrics()):
+    for columns in shown.tables(figures.metrics):
         keys = dict.fromkeys(key for column in columns.values() for key in column)
-        rows = [[Cell(key), *(cell(totals, f"{name}/{key}") for name in columns)] for key in keys]
-        yield Table(_TITLES.get(next(iter(columns)), ""), ["", *columns], rows)
+        rows = [[Cell(key), *(cell(figures, f"{name}/{key}") for name in columns)] for key in keys]
+        title = next(filter(None, map(figures.titles.get, columns)), "")
+        yield Table(title, ["", *columns], rows)
 
 
-def confusion(names: Sequence[str], counts: Sequence[Sequence[int]]) -> Table:
+def confusion(matrix: Confusion) -> Table:
     rows = [
         [Cell(name), *(Cell(f"{n:,}", shade=round(SHADES * n / max(sum(row), 1))) for n in row)]
-        for name, row in zip(names, counts, strict=True)
+        for name, row in zip(matrix.names, matrix.counts, strict=True)
     ]
-    return Table("Confusion matrix: a row for each true class", ["", *names], rows)
+    return Table("Confusion matrix: a row for each true class", ["", *matrix.names], rows)
 
 
-_TITLES = {
-    "band_samples": "Calibration, by predicted risk",
-    "mape": "By output; MAPE is in percent",
-    "match_rms_mm": "Error in matching a mass between views",
-    "precision": "By class",
-    "psnr_mean": "By method",
-    "sensitivity": "Masses found, by false positives a volume",
-}
-
-
-def _shaded(column: Sequence[Totals | None], name: str) -> list[Cell]:
-    values = [totals.metrics().get(name) if totals else None for totals in column]
-    known = [value for value in values if value is not None]
-
-    def shade(value: float) -> int:
-        beaten = sum(metrics.is_better(name, value, other) for other in known)
-        return round((SHADES - 2) * beaten / max(len(known) - 1, 1))
-
-    return [
-        Cell("-") if value is None else Cell(brief(value), shade=shade(value)) for value in values
+def _shaded(column: Sequence[Figures | None], name: str) -> list[Cell]:
+    known = [
+        value for f in column if f and (value := shown.scores(f.metrics).get(name)) is not None
     ]
+
+    def shaded(figures: Figures | None) -> Cell:
+        if not figures or (value := shown.scores(figures.metrics).get(name)) is None:
+            return Cell("-")
+        beaten = sum(figures.ranking.is_better(name, value, other) for other in known)
+        return Cell(brief(value), shade=round((SHADES - 2) * beaten / max(len(known) - 1, 1)))
+
+    return list(map(shaded, column))

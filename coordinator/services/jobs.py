@@ -15,6 +15,7 @@ from coordinator.store.jobs import JobEndedError
 from fedmore.errors import FedmoreError
 from fedmore.identity import Role
 from fedmore.limits import CHUNK_BYTES, MAX_SETTINGS_BYTES
+from fedmore.offers import FEDERATION_OFFERS
 from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.federation_pb2_grpc import JobsServicer
 from fedmore.settings import JobSettings
@@ -49,9 +50,12 @@ class JobsService(JobsServicer):
 
     def Record(self, request: pb.JobName, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
         with self._access.admit(context, Role.OPERATOR):
-            content = queries.job_record(self._parts, request.job).model_dump_json().encode()
-            for start in range(0, len(content), CHUNK_BYTES):
-                yield pb.Chunk(data=content[start : start + CHUNK_BYTES])
+            record = queries.job_record(self._parts, request.job)
+            yield from _chunks(record.model_dump_json().encode())
+
+    def Offers(self, request: pb.Empty, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
+        with self._access.admit(context, Role.OPERATOR):
+            yield from _chunks(FEDERATION_OFFERS.dump_json(queries.offers(self._parts)))
 
     def Report(self, request: pb.ReportRequest, context: grpc.ServicerContext) -> pb.Document:
         with self._access.admit(context, Role.OPERATOR):
@@ -74,6 +78,11 @@ class JobsService(JobsServicer):
                 activity.interrupted.set()
             self._parts.note("cancelled", job=request.job, by=caller.name)
             return pb.Empty()
+
+
+def _chunks(content: bytes) -> Iterator[pb.Chunk]:
+    starts = range(0, len(content), CHUNK_BYTES)
+    return (pb.Chunk(data=content[start : start + CHUNK_BYTES]) for start in starts)
 
 
 def _read(model: type[Model], text: str, what: str) -> Model:

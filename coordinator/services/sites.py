@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import grpc
 from grpc import StatusCode
+from pydantic import ValidationError
 
 from coordinator.aggregates import Aggregates, LocalModels
 from coordinator.parts import Parts
@@ -17,9 +18,11 @@ from coordinator.refusals import RefusalError
 from coordinator.services.access import Access
 from coordinator.store.history import History
 from coordinator.store.members import Caller
+from coordinator.store.offers import record_offers
 from coordinator.store.schema import JobRow
 from fedmore.identity import Role
 from fedmore.limits import CHUNK_BYTES
+from fedmore.offers import OFFERS
 from fedmore.rpc import federation_pb2 as pb
 from fedmore.rpc.federation_pb2_grpc import SitesServicer
 from fedmore.rpc.versions import require_compatible
@@ -69,18 +72,28 @@ class SitesService(SitesServicer):
         self, request: pb.AggregateName, context: grpc.ServicerContext
     ) -> Iterator[pb.Chunk]:
         with self._access.admit(context, Role.SITE) as caller:
-            self._require_access(request.job, caller)
+            named = {"job": request.job[:64], "identity": request.identity[:64]}
+            if not self._may_read(self._parts.jobs.get(request.job), caller.name):
+                self._parts.note("download_refused", site=caller.name, **named)
+                raise RefusalError(
+                    StatusCode.PERMISSION_DENIED,
+                    "This site has not trained that job's model, and is not named to have it.",
+                    "An operator can name it, in an evaluation or in a job that starts from it.",
+                )
             try:
                 file = self._file_named(request.job, request.identity).open("rb")
             except FileNotFoundError:
                 raise RefusalError(StatusCode.DATA_LOSS, "The aggregate's file is gone.") from None
             with file:
+                self._parts.note("downloaded", site=caller.name, **named)
                 for data in self._while_allowed(caller, iter(partial(file.read, CHUNK_BYTES), b"")):
                     yield pb.Chunk(data=data)
 
     def Brief(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Document:
         with self._access.admit(context, Role.SITE) as caller:
-            job = self._require_access(request.job, caller)
+            job = self._parts.jobs.get(request.job)
+            if not (job.admits(caller.name) or self._may_read(job, caller.name)):
+                raise RefusalError(StatusCode.PERMISSION_DENIED, "This site is not in that job.")
             model = History(self._parts.home.database, job.name).model()
             brief = JobBrief(
                 settings=job.settings,
@@ -90,14 +103,23 @@ class SitesService(SitesServicer):
             )
             return pb.Document(json=brief.model_dump_json())
 
-    def _require_access(self, name: str, caller: Caller) -> JobRow:
-        """A job's own sites have it, and those of a job that starts from it or evaluates it."""
-        job = self._parts.jobs.get(name)
-        if not job.admits(caller.name):
-            running = self._parts.jobs.head()
-            if not (running and running.uses(name) and running.admits(caller.name)):
-                raise RefusalError(StatusCode.PERMISSION_DENIED, "This site is not in that job.")
-        return job
+    def Announce(self, request: pb.Document, context: grpc.ServicerContext) -> pb.Empty:
+        with self._access.admit(context, Role.SITE) as caller:
+            try:
+                offers = OFFERS.validate_json(request.json)
+            except ValidationError:
+                raise RefusalError(StatusCode.INVALID_ARGUMENT, "Those are no offers.") from None
+            record_offers(self._parts.home.database, caller.name, offers)
+            return pb.Empty()
+
+    def _may_read(self, job: JobRow, site: str) -> bool:
+        """Besides its own sites, those now at work on it, or on a job that needs its model."""
+        if site in job.owed_the_model():
+            return True
+        running, activity = self._parts.jobs.head(), self._parts.activity
+        if not (running and running.name == activity.job and site in activity.ready):
+            return False
+        return running.name == job.name or running.uses(job.name)
 
     def _file_named(self, job: str, identity: str) -> Path:
         """Updates have no names, so no site can ask for another's."""

@@ -76,6 +76,11 @@ class Database:
                 command.upgrade(config, "head")
             else:
                 require_format(f"The database {path}", found, head)
+        if 0 < found < head:
+            # What a migration deletes must not linger in the file's free pages.
+            with self._engine.connect() as connection:
+                connection.exec_driver_sql("VACUUM")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:

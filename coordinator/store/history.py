@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
+from coordinator.best_round import beats
 from coordinator.store.database import Database
 from coordinator.store.jobs import require_open
-from coordinator.store.schema import JobRow, RoundRow, TotalsRow
-from fedmore.metrics import is_better
+from coordinator.store.results import note_test
+from coordinator.store.schema import JobRow, RoundRow, ValidationRow
 from fedmore.settings import JobSettings
-from fedmore.status import Contributor
-from fedmore.totals import TOTALS, Totals, pool
+from fedmore.status import Contributor, Result
 
 _PAGE = 200
 
@@ -58,9 +58,9 @@ class History:
         with self._database.reading() as session:
             return list(session.scalars(self._rounds.where(wanted).order_by(RoundRow.number)))
 
-    def totals(self, number: int, split: str) -> dict[str, Totals]:
+    def validation(self, number: int) -> Result | None:
         with self._database.reading() as session:
-            return self._totals(session, number, split)
+            return self._validation(session, number)
 
     def commit(
         self,
@@ -76,103 +76,85 @@ class History:
             job.synthetic |= synthetic
             latest = {site: entry.model_dump() for site, entry in contributors.items()}
             job.contributors = (job.contributors or {}) | latest
+            job.add_readers(new.sites)
             if parent := session.get(RoundRow, (self._job, new.number - 1)):
                 parent.verified = True
             session.add(new)
             self._prune(session, job)
 
-    def close(self, number: int, validation: Mapping[str, Totals] | None) -> None:
-        """End a round, with the sites' totals if it was evaluated."""
+    def close(self, number: int, validation: Result | None) -> None:
+        """End a round, with its figures if it was evaluated."""
         with self._database.writing() as session:
             job = require_open(session, self._job)
             row = session.get_one(RoundRow, (self._job, number))
             row.closed_at = time.time()
-            if validation is not None:
-                self._record(session, row, "validation", validation)
-                if validation:
-                    row.validation = pooled_metrics(validation)
-                    job.best_round = (
-                        number if self._is_best(session, job, validation) else job.best_round
-                    )
+            if validation:
+                document = validation.model_dump(mode="json")
+                session.add(ValidationRow(job=self._job, round=number, result=document))
+                row.validation, row.coverage = validation.pooled_metrics(), document["coverage"]
+                row.verified = True
+                job.add_readers(validation.snapshots)
+                if validation.overall:
+                    job.ranking = validation.overall.ranking.model_dump()
+                    self._rank(session, job, number)
                 self._prune(session, job)
 
-    def record_test(self, number: int, test: Mapping[str, Totals], synthetic: bool) -> None:
+    def record_test(self, number: int, result: Result, synthetic: bool) -> None:
         with self._database.writing() as session:
             job = require_open(session, self._job)
-            self._record(session, session.get_one(RoundRow, (self._job, number)), "test", test)
-            job.tested_round = number
-            job.synthetic |= synthetic
-            note_test(job, test)
+            session.get_one(RoundRow, (self._job, number)).verified = True
+            job.tested_round, job.runner_up = number, None
+            job.add_readers(result.snapshots)
+            note_test(session, job, result, synthetic)
             self._prune(session, job)
 
     def fall_back(self, rejected: int) -> int:
-        """Go back to the last good aggregate before a rejected one. Says how often it now has."""
+        """Do without a rejected aggregate, and say how often the job now has.
+
+        The last round is trained again from the last good one. An earlier round, which was
+        rejected at its test, only stops being the best: those after it were made while it was good.
+        """
         with self._database.writing() as session:
             job = require_open(session, self._job)
             if rejected > job.repeated_round:
                 job.repeated_round, job.repeats = rejected, 0
             job.repeats += 1
-            kept = self._kept(session)
-            good = max((r.number for r in kept if r.verified and r.number < rejected), default=-1)
-            session.execute(
-                delete(RoundRow).where(RoundRow.job == self._job, RoundRow.number > good)
-            )
-            if (job.best_round or 0) > good:
-                scored = [r.number for r in kept if r.validation and r.number <= good]
-                job.best_round = max(scored, default=None)
+            *earlier, last = self._kept(session)
+            if rejected < last.number:
+                session.get_one(RoundRow, (self._job, rejected)).kept = False
+                job.lost_rounds = [*(job.lost_rounds or ()), rejected]
+            else:
+                good = max((row.number for row in earlier if row.verified), default=-1)
+                later = RoundRow.job == self._job, RoundRow.number > good
+                session.execute(delete(RoundRow).where(*later))
+                job.lost_rounds = [number for number in job.lost_rounds or () if number <= good]
+            job.best_round = job.runner_up = None
+            for row in self._kept(session):
+                self._rank(session, job, row.number)
             return job.repeats
 
-    def _is_best(self, session: Session, job: JobRow, new: Mapping[str, Totals]) -> bool:
-        """Judged by the sites that scored both rounds, so that an absence wins nothing."""
+    def _rank(self, session: Session, job: JobRow, number: int) -> None:
         name = JobSettings.model_validate(job.settings).chosen_by or "loss"
-        old = self._totals(session, job.best_round, "validation") if job.best_round else {}
-        if not (both := sorted(s for s in new.keys() & old.keys() if new[s].form == old[s].form)):
-            return name in pooled_metrics(new)
-        scores = [pool(totals[site] for site in both).metrics().get(name) for totals in (new, old)]
-        return (
-            scores[0] is not None
-            and scores[1] is not None
-            and is_better(name, scores[0], scores[1])
-        )
+        if not (new := self._validation(session, number)):
+            return
+        if beats(new, self._validation(session, job.best_round), name):
+            job.best_round, job.runner_up = number, job.best_round
+        elif beats(new, self._validation(session, job.runner_up), name):
+            job.runner_up = number
 
-    def _record(
-        self, session: Session, row: RoundRow, split: str, totals: Mapping[str, Totals]
-    ) -> None:
-        row.verified = True
-        session.add_all(
-            TotalsRow(
-                job=self._job, round=row.number, split=split, site=site, totals=t.model_dump()
-            )
-            for site, t in totals.items()
-        )
-
-    def _totals(self, session: Session, number: int, split: str) -> dict[str, Totals]:
-        rows = session.scalars(
-            select(TotalsRow).filter_by(job=self._job, round=number, split=split)
-        )
-        return {row.site: TOTALS.validate_python(row.totals) for row in rows}
+    def _validation(self, session: Session, number: int | None) -> Result | None:
+        row = session.get(ValidationRow, (self._job, number)) if number else None
+        return Result.model_validate(row.result) if row else None
 
     def _kept(self, session: Session) -> list[RoundRow]:
         return list(session.scalars(self._rounds.where(RoundRow.kept).order_by(RoundRow.number)))
 
     def _prune(self, session: Session, job: JobRow) -> None:
-        """Keep the last aggregate, the last verified before it, the best, and those asked for."""
+        """Keep the last aggregate, the last verified before it, the best two, and any asked for."""
         *earlier, _ = self._kept(session)
         every = JobSettings.model_validate(job.settings).keep_every
         fallback = [row for row in earlier if row.verified][-1:]
         for row in earlier:
             is_asked_for = bool(every and row.number) and row.number % every == 0
-            row.kept = row in fallback or row.number == job.best_round or is_asked_for
-
-
-def pooled_metrics(totals: Mapping[str, Totals]) -> dict[str, object]:
-    return {
-        **pool(totals[site] for site in sorted(totals)).metrics(),
-        "reporting_sites": len(totals),
-    }
-
-
-def note_test(job: JobRow, totals: Mapping[str, Totals]) -> None:
-    if totals:
-        job.test = pooled_metrics(totals)
-        job.intervals = pool(totals[site] for site in sorted(totals)).intervals()
+            is_good = row.number in {job.best_round, job.runner_up}
+            row.kept = row in fallback or is_good or is_asked_for

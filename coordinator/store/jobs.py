@@ -40,6 +40,7 @@ class Jobs:
         row = JobRow(
             settings=job.settings,
             key_fingerprint=job.key_fingerprint,
+            readers=job.readers,
             evaluation=evaluation.model_dump(mode="json"),
         )
         return self._queue("evaluation", row, operator)

@@ -1,13 +1,11 @@
-"""How each model of a job did at each site, apart from the job's own validation and test."""
-
-from collections.abc import Sequence
+"""How each model of a job did on test data, or on what a later evaluation asked for."""
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from coordinator.store.database import Database
-from coordinator.store.history import note_test
 from coordinator.store.jobs import require_open
-from coordinator.store.schema import ResultRow
+from coordinator.store.schema import JobRow, ResultRow
 from fedmore.status import Result, State
 
 
@@ -17,18 +15,28 @@ class Results:
         self._job = job
 
     def all(self) -> list[Result]:
-        query = select(ResultRow).filter_by(job=self._job).order_by(ResultRow.model, ResultRow.site)
+        query = select(ResultRow.result).filter_by(job=self._job).order_by(ResultRow.model)
         with self._database.reading() as session:
-            return [Result.model_validate(r, from_attributes=True) for r in session.scalars(query)]
+            return list(map(Result.model_validate, session.scalars(query)))
 
-    def add(self, results: Sequence[Result]) -> None:
+    def add(self, result: Result) -> None:
         with self._database.writing() as session:
-            require_open(session, self._job)
-            session.add_all(ResultRow(job=self._job, **result.model_dump()) for result in results)
+            _add(session, require_open(session, self._job), result)
 
-    def finish_evaluation(self, results: Sequence[Result], synthetic: bool) -> None:
+    def finish_evaluation(self, result: Result, synthetic: bool) -> None:
         with self._database.writing() as session:
             job = require_open(session, self._job)
-            session.add_all(ResultRow(job=self._job, **result.model_dump()) for result in results)
-            note_test(job, {result.site: result.totals for result in results if result.totals})
-            job.state, job.synthetic = State.FINISHED, job.synthetic or synthetic
+            note_test(session, job, result, synthetic)
+            job.state = State.FINISHED
+
+
+def note_test(session: Session, job: JobRow, result: Result, synthetic: bool) -> None:
+    _add(session, job, result)
+    job.test, job.coverage = result.pooled_metrics(), result.coverage.model_dump()
+    job.synthetic |= synthetic
+    if result.overall:
+        job.intervals, job.ranking = result.overall.intervals, result.overall.ranking.model_dump()
+
+
+def _add(session: Session, job: JobRow, result: Result) -> None:
+    session.add(ResultRow(job=job.name, model=result.model, result=result.model_dump(mode="json")))

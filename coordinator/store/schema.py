@@ -1,5 +1,6 @@
 """The tables. A change here needs a migration in `migrations/versions`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import JSON, ForeignKey, ForeignKeyConstraint
@@ -12,6 +13,7 @@ class Base(DeclarativeBase):
     type_annotation_map = {  # noqa: RUF012 - SQLAlchemy's own convention
         dict[str, Any]: JSON(none_as_null=True),
         list[str]: JSON(none_as_null=True),
+        list[int]: JSON(none_as_null=True),
     }
 
 
@@ -52,11 +54,24 @@ class JobRow(Base):
     best_round: Mapped[int | None]
     """By validation data."""
     tested_round: Mapped[int | None]
+    runner_up: Mapped[int | None]
+    """It stands in if the best round's aggregate is rejected."""
+    lost_rounds: Mapped[list[int] | None]
+    coverage: Mapped[dict[str, Any] | None]
+    ranking: Mapped[dict[str, Any] | None]
+    readers: Mapped[list[str] | None]
+    """The sites that have trained or evaluated its model in the course of the job."""
 
     def admits(self, site: str) -> bool:
-        if self.evaluation and self.evaluation["sites"]:
-            return site in self.evaluation["sites"]
+        if self.evaluation:
+            return site in (self.evaluation["sites"] or self.owed_the_model())
         return JobSettings.model_validate(self.settings).admits(site)
+
+    def owed_the_model(self) -> set[str]:
+        return {*(self.readers or ()), *self.settings.get("evaluation_sites", ())}
+
+    def add_readers(self, sites: Iterable[str]) -> None:
+        self.readers = sorted({*(self.readers or ()), *sites})
 
     def uses(self, job: str) -> bool:
         """Whether its sites need that job's aggregates."""
@@ -85,34 +100,38 @@ class RoundRow(Base):
     kept: Mapped[bool] = mapped_column(default=True)
     """Whether its file is still wanted."""
     validation: Mapped[dict[str, Any] | None]
+    coverage: Mapped[dict[str, Any] | None]
 
     @property
     def aggregate(self) -> Aggregate:
         return Aggregate(round=self.number, identity=self.identity)
 
 
-class TotalsRow(Base):
-    """One site's evaluation of one aggregate."""
+class ValidationRow(Base):
+    """A round's validation figures, pooled and by site."""
 
-    __tablename__ = "totals"
+    __tablename__ = "validations"
     __table_args__ = (
         ForeignKeyConstraint(["job", "round"], ["rounds.job", "rounds.number"], ondelete="CASCADE"),
     )
 
     job: Mapped[str] = mapped_column(primary_key=True)
     round: Mapped[int] = mapped_column(primary_key=True)
-    split: Mapped[str] = mapped_column(primary_key=True)
-    site: Mapped[str] = mapped_column(primary_key=True)
-    totals: Mapped[dict[str, Any]]
+    result: Mapped[dict[str, Any]]
 
 
 class ResultRow(Base):
-    """How a site's own model, or the subject of a later evaluation, did at one site."""
+    """How a job's model or a site's own did, or the subject of a later evaluation."""
 
     __tablename__ = "results"
 
     job: Mapped[str] = mapped_column(ForeignKey("jobs.name"), primary_key=True)
     model: Mapped[str] = mapped_column(primary_key=True)
+    result: Mapped[dict[str, Any]]
+
+
+class OfferRow(Base):
+    __tablename__ = "offers"
+
     site: Mapped[str] = mapped_column(primary_key=True)
-    totals: Mapped[dict[str, Any] | None]
-    reason: Mapped[str]
+    offers: Mapped[dict[str, Any]]

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from fedmore.cli.options import Csv, Json, group, require_new_picture
+from fedmore.cli.options import SITE_FOLDER, Csv, Json, SiteFolder, group, require_new_picture
 from fedmore.cli.output import note, say
 from fedmore.cli.rows import say_rows
 from fedmore.errors import FedmoreError
@@ -24,12 +24,13 @@ def compare(
     data: Data,
     slices: Annotated[int, typer.Option(min=1, max=20)] = 3,
     out: Annotated[Path, typer.Option(help="A new PNG, SVG or PDF.")] = Path("comparison.png"),
+    folder: SiteFolder = SITE_FOLDER,
 ) -> None:
     """Draw test slices as FBP, TV and each model reconstruct them."""
     require_new_picture(out)
     from site_agent.comparison import draw_comparison, reconstruct_by_each
 
-    draw_comparison(reconstruct_by_each(models, data, slices)).savefig(out, dpi=150)
+    draw_comparison(reconstruct_by_each(models, data, slices, folder)).savefig(out, dpi=150)
     say(f"Wrote {out}. It shows patients' slices, so keep it at the site.")
 
 
@@ -39,13 +40,14 @@ def new(
     models: Models,
     data: Data,
     slices: Annotated[int, typer.Option(min=1, max=500)] = 10,
+    folder: SiteFolder = SITE_FOLDER,
 ) -> None:
     """Reconstruct test slices by FBP, TV and each model, for readers to score."""
     require_new_file(file)
     from site_agent.comparison import reconstruct_by_each
     from site_agent.study.store import Study
 
-    images = reconstruct_by_each(models, data, slices)
+    images = reconstruct_by_each(models, data, slices, folder)
     Study.create(file, {name: 1000 * (stack[:, 0].numpy() - 1) for name, stack in images.items()})
     total = sum(map(len, images.values()))
     say(f"Wrote {total} images to {file}. Next: 'fedmore ct study serve {file}'.")

@@ -11,6 +11,7 @@ from fedmore.cli.options import (
     Assignments,
     Json,
     OperatorFolder,
+    Purpose,
     Rounds,
     TaskName,
     given,
@@ -19,11 +20,10 @@ from fedmore.cli.options import (
 )
 from fedmore.cli.output import describe_metrics, note, say, say_json, say_table
 from fedmore.errors import FedmoreError
-from fedmore.metrics import headline
 
 if TYPE_CHECKING:
     from fedmore.operator import Operator
-    from fedmore.status import JobReport
+    from fedmore.status import JobReport, JobStatus
 
 app = group("Submit, follow, evaluate and report on jobs, as an operator.")
 
@@ -36,22 +36,25 @@ def submit(
     start_from: Annotated[
         str | None, typer.Option(metavar="JOB", help="An earlier job, to go on from its model.")
     ] = None,
+    purpose: Purpose = None,
     as_json: Json = False,
     folder: OperatorFolder = OPERATOR_FOLDER,
 ) -> None:
     """Queue a job, and print its name."""
+    from fedmore.cli.offers import require_fitting_offers
     from tasks.registry import continuing, resolve_settings
 
-    values = job_values(task, rounds, assignments) | given(start_from=start_from)
+    values = job_values(task, rounds, assignments) | given(start_from=start_from, purpose=purpose)
     settings = resolve_settings(values)
     if settings.start_from:
         with _operator(folder) as operator:
             settings = continuing(operator.report(settings.start_from).status.settings, values)
     settings.require_complete()
     with _operator(folder) as operator:
+        require_fitting_offers(operator, settings)
         jobs = list(map(operator.submit, settings.each_fold()))
     if jobs[1:]:
-        note(f"Queued a job for each fold. 'fedmore job report {' '.join(jobs)}' pools them.")
+        note(f"Queued a job for each fold. 'fedmore job report {' '.join(jobs)}' sums them up.")
     else:
         note(f"Queued. Follow it with 'fedmore job watch {jobs[0]}'.")
     say_json({"job": jobs[0], "jobs": jobs}) if as_json else say("\n".join(jobs))
@@ -77,7 +80,7 @@ def list_jobs(as_json: Json = False, folder: OperatorFolder = OPERATOR_FOLDER) -
             if status.evaluation
             else f"{status.rounds_done}/{status.settings['rounds']}",
             "synthetic" if status.synthetic else "",
-            describe_metrics(status.test, headline(status.test)) if status.test else status.detail,
+            _outcome(status),
         )
         for status in overview.jobs
     ]
@@ -86,6 +89,17 @@ def list_jobs(as_json: Json = False, folder: OperatorFolder = OPERATOR_FOLDER) -
         if status.refusals:
             say("\n" + "\n".join(obstacles(status)))
     return None
+
+
+@app.command()
+def offers(as_json: Json = False, folder: OperatorFolder = OPERATOR_FOLDER) -> None:
+    """Show the data sets that each site offers, and what a job may use of them."""
+    from fedmore.cli.offers import say_federation_offers
+    from fedmore.offers import FEDERATION_OFFERS
+
+    with _operator(folder) as operator:
+        found = operator.offers()
+    say_json(FEDERATION_OFFERS.dump_python(found)) if as_json else say_federation_offers(found)
 
 
 @app.command()
@@ -108,9 +122,10 @@ def evaluate(
         int | None, typer.Option("--round", help="A round that it kept. Left out, its model's.")
     ] = None,
     sites: Annotated[
-        str, typer.Option(metavar="A,B", help="Wait for these. Left out, its sites that are there.")
+        str, typer.Option(metavar="A,B", help="Wait for these. Left out, those that had it.")
     ] = "",
     split: Annotated[str, typer.Option(help="test or validation.")] = "test",
+    purpose: Purpose = None,
     as_json: Json = False,
     folder: OperatorFolder = OPERATOR_FOLDER,
 ) -> None:
@@ -119,7 +134,7 @@ def evaluate(
     from fedmore.validation import validate
 
     values = {"job": job, "round": round_number, "sites": sites, "split": split.lower()}
-    request = validate(EvaluationRequest, values, "the options")
+    request = validate(EvaluationRequest, values | given(purpose=purpose), "the options")
     with _operator(folder) as operator:
         name = operator.evaluate(request)
         note(f"Queued as {name}. Stopping this command does not cancel it.")
@@ -130,7 +145,7 @@ def evaluate(
 def report(
     jobs: Annotated[
         list[str] | None,
-        typer.Argument(help="Several are compared, and folds pooled. Left out, the current one."),
+        typer.Argument(help="Several are compared, and folds averaged. Left out, the current one."),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="A new .html file, or a folder. Left out, JOB.html.")
@@ -183,7 +198,7 @@ def _operator(folder: Path) -> Iterator["Operator"]:
 def _see_through(operator: "Operator", job: str, as_json: bool) -> None:
     from coordinator.report.experiments import gather
     from fedmore.cli.progress import live_progress
-    from fedmore.cli.results import say_results
+    from fedmore.cli.results import say_changed_data, say_results
     from fedmore.status import State
 
     with live_progress() as progress:
@@ -195,9 +210,17 @@ def _see_through(operator: "Operator", job: str, as_json: bool) -> None:
     if status.state != State.FINISHED:
         raise FedmoreError(f"The job {job} is over: {status.state}, {status.detail}")
     if not as_json:
-        say_results(gather([operator.record(job)]))
-        if not status.evaluation:
+        say_results(gather([record := operator.record(job)]))
+        if status.evaluation:
+            say_changed_data(record, operator.record(status.evaluation.job))
+        else:
             say(f"Each of its sites can now run 'fedmore site export {job}'.")
+
+
+def _outcome(status: "JobStatus") -> str:
+    if not (status.test and status.coverage):
+        return status.detail
+    return f"{describe_metrics(status.test, status.ranking.headline)}, from {status.coverage.label}"
 
 
 def _current_job(operator: "Operator") -> str:

@@ -62,6 +62,9 @@ Monitor = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Where to serve metrics and health, or off.")
 ]
 Proxy = Annotated[str, typer.Option(metavar="URL", help="An HTTP CONNECT proxy: http://HOST:PORT.")]
+Purpose = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Why, for the sites' administrators to read.")
+]
 Rounds = Annotated[int | None, typer.Option(help="Rounds of training. Left out, the task's own.")]
 TaskName = Annotated[str, typer.Argument(help="What is learned, such as angiography.")]
 

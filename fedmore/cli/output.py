@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fedmore.metrics import figure
+from fedmore.figures import figure
 
 if TYPE_CHECKING:
     from tasks.catalogue import Skipped

@@ -8,12 +8,10 @@ from rich.status import Status
 from rich.text import Text
 
 from fedmore.cli.output import (
-    count,
     describe_metrics,
     note,
     note_skipped,
 )
-from fedmore.metrics import headline
 from fedmore.status import JobReport, JobStatus, RoundReport, State
 
 
@@ -26,19 +24,28 @@ class Progress:
         self._spinner = spinner
         self._rounds: list[RoundReport] = []
         self._obstacles: set[str] = set()
+        self._gaps: dict[str, str] = {}
 
     def show(self, report: JobReport) -> None:
         status = report.status
         self._spinner.update(Text(status.detail))
         for row in report.rounds[max(min(len(self._rounds), len(report.rounds)) - 2, 0) :]:
             if self._rounds[row.round - 1 : row.round] != [row]:
-                note(_describe_round(row, status))
+                note(_describe_round(row, status) + self._new_gaps(row))
                 self._obstacles.clear()
         self._rounds = [] if status.state.has_ended else report.rounds
         for obstacle in obstacles(status):
             if obstacle not in self._obstacles:
                 note(obstacle)
                 self._obstacles.add(obstacle)
+
+    def _new_gaps(self, row: RoundReport) -> str:
+        """A site that is too small for validation is so in every round, and is named once."""
+        if not row.validation_coverage:
+            return ""
+        known, self._gaps = self._gaps | row.left_out, row.validation_coverage.gaps
+        new = ((site, why) for site, why in self._gaps.items() if known.get(site) != why)
+        return "".join(f"\n  validation without {site}: {why}" for site, why in new)
 
 
 @contextmanager
@@ -59,8 +66,8 @@ def _describe_round(row: RoundReport, status: JobStatus) -> str:
     line += f"  {len(row.sites)} sites"
     if row.validation:
         data = "synthetic validation" if status.synthetic else "validation"
-        if (reporting := row.validation["reporting_sites"]) != len(row.sites):
-            data += f" at {count(reporting, 'site')}:"
-        names = dict.fromkeys([*headline(row.validation), "loss"])
+        if row.validation_coverage and row.validation_coverage.gaps:
+            data += f" from {row.validation_coverage.label}:"
+        names = dict.fromkeys([*status.ranking.headline, "loss"])
         line += f"  {data} {describe_metrics(row.validation, names)}"
     return line + "".join(f"\n  without {site}: {why}" for site, why in row.left_out.items())

@@ -3,27 +3,37 @@
 from collections.abc import Sequence
 
 from coordinator.report import tables
-from coordinator.report.experiments import OWN, Experiment
-from fedmore import metrics
+from coordinator.report.experiments import Experiment
+from fedmore import figures as shown
 from fedmore.cli.output import count, describe_metrics, say, say_table
-from fedmore.status import JobRecord
-from fedmore.totals import Totals
+from fedmore.figures import Figures
+from fedmore.status import FEDERATED, OWN, JobRecord
 
 
 def say_results(experiments: Sequence[Experiment]) -> None:
     for experiment in experiments:
         for record in experiment.records:
             say(_ending(record))
-        if not (totals := experiment.overall()):
-            say(f"There are no figures: no site has enough {experiment.data} to report on.")
+        if not (figures := experiment.overall()):
+            say(f"There are no figures on {experiment.data}.")
         elif len(experiments) == 1:
-            _say_metrics(experiment, totals)
+            _say_metrics(experiment, figures)
         is_evaluation = experiment.records[0].status.evaluation
         if OWN in experiment.results or experiment.outsiders or is_evaluation:
             _say_tables([*tables.by_site(experiment), *tables.cross_site(experiment)])
         for gap in experiment.gaps:
-            say(f"{gap.site} has no figures for the model '{gap.model}': {gap.reason}")
+            say(gap.describe())
     _say_tables(list(tables.comparison(experiments)))
+
+
+def say_changed_data(evaluation: JobRecord, job: JobRecord) -> None:
+    before, now = (
+        {s: d for r in record.results if r.model == FEDERATED for s, d in r.snapshots.items()}
+        for record in (job, evaluation)
+    )
+    before |= {site: entry.snapshot for site, entry in job.contributors.items() if entry.snapshot}
+    for site in sorted(site for site in now if before.get(site, now[site]) != now[site]):
+        say(f"{site} has other data than in the job: snapshot {now[site]}, and not {before[site]}.")
 
 
 def _ending(record: JobRecord) -> str:
@@ -35,16 +45,18 @@ def _ending(record: JobRecord) -> str:
     return f"{line} {status.describe_model()}".rstrip()
 
 
-def _say_metrics(experiment: Experiment, totals: Totals) -> None:
-    found, intervals = totals.metrics(), totals.intervals()
-    say(f"On {experiment.data}{experiment.coverage}: {describe_metrics(found)}.")
-    if names := [name for name in metrics.headline(found) if name in intervals]:
-        ranges = (f"{name} {' to '.join(map(metrics.figure, intervals[name]))}" for name in names)
+def _say_metrics(experiment: Experiment, figures: Figures) -> None:
+    say(f"On {experiment.coverage}: {describe_metrics(figures.metrics)}.")
+    if names := [name for name in figures.headline if name in figures.intervals]:
+        ranges = (f"{n} {' to '.join(map(shown.figure, figures.intervals[n]))}" for n in names)
         say(f"With 95% confidence: {', '.join(ranges)}.")
-    for columns in metrics.tables(found):
+    if figures.spreads:
+        spreads = describe_metrics(figures.spreads, figures.headline)
+        say(f"Those are means over the folds. Their standard deviation: {spreads}.")
+    for columns in shown.tables(figures.metrics):
         keys = dict.fromkeys(key for column in columns.values() for key in column)
         rows = (
-            [k, *(metrics.figure(c[k]) if k in c else "" for c in columns.values())] for k in keys
+            [k, *(shown.figure(c[k]) if k in c else "" for c in columns.values())] for k in keys
         )
         say_table([["", *columns], *rows])
 

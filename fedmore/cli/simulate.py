@@ -37,6 +37,10 @@ def simulate(
         int | None, typer.Option(min=1, max=65535, help="The coordinator's. Left out, a free one.")
     ] = None,
     as_json: Json = False,
+    site_rules: Annotated[
+        bool,
+        typer.Option("--site-rules", help="Give the sites a real site's thresholds and rounding."),
+    ] = False,
     baselines: Annotated[
         bool,
         _experiment("Also train each site alone, and on the pooled data.", None, "--baselines"),
@@ -85,6 +89,7 @@ def simulate(
                 lag=pairs("--lag", lag),
                 start_from=start_from,
                 port=port,
+                site_rules=site_rules,
                 watcher=progress,
             )
     except KeyboardInterrupt:

@@ -1,9 +1,6 @@
-import json
 import signal
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,15 +18,16 @@ from fedmore.cli.options import (
     group,
     job_values,
 )
-from fedmore.cli.output import note, note_skipped, say, say_json, say_table
+from fedmore.cli.output import count, note, note_skipped, say, say_json
 from fedmore.errors import FedmoreError
 
 if TYPE_CHECKING:
     from fedmore.more.key import SharedKey
-    from fedmore.status import State
     from site_agent.home import SiteHome
 
 app = group("Set up and run a hospital's site agent.")
+
+JobName = Annotated[str, typer.Argument(help="Its name, from 'site jobs'.")]
 
 _KEY_HELP = "The shared key's file, from 'key new'."
 
@@ -57,28 +55,81 @@ def add(
     task: TaskName,
     path: Annotated[Path, typer.Argument(help="The data's folder or table. It is only read.")],
     assignments: Assignments = None,
+    name: Annotated[
+        str | None, typer.Option(help="What jobs call this data set. Left out, the task's name.")
+    ] = None,
+    outcome: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="One that jobs may predict, besides label. Repeatable."
+        ),
+    ] = None,
     evaluate_only: Annotated[
         bool, typer.Option("--evaluate-only", help="Test models on all of it, and never train.")
     ] = False,
     folder: SiteFolder = SITE_FOLDER,
 ) -> None:
-    """Offer data for a task. The site takes part in no other task."""
+    """Offer a data set for a task, and show the offer. The site takes part in nothing else."""
+    from fedmore.validation import validate
+    from site_agent.engagement import survey
+    from site_agent.policy.offers import announced, with_offer
     from site_agent.settings import DataSource
     from tasks.catalogue import SPLITS
-    from tasks.dealing import held_out
-    from tasks.fitting import load_task_for
+    from tasks.registry import require_installed
+
+    home, values = _home(folder), job_values(task, None, assignments)
+    require_installed(values.pop("task"))
+    name = _checked_name(name or task)
+    home.require_unused(name)
+    options = {"path": path.absolute(), "evaluate_only": evaluate_only, "check_with": values}
+    source = validate(DataSource, options | ({"task": task} if name != task else {}), "the options")
+    source = with_offer(home, name, source, outcome or ())
+    _, catalogue = survey(home, name, source)
+    home.add_data(name, source)
+    note_skipped(catalogue.skipped)
+    counts = ", ".join(f"{catalogue.count(split):,} {split}" for split in SPLITS)
+    patients = count(sum(map(catalogue.patients, SPLITS)), "patient")
+    say(f"Added {'synthetic ' * catalogue.synthetic}data for {task}: {counts}, from {patients}.")
+    say("\n".join(announced(home.read_settings())[name].describe(name)))
+    say(f"The coordinator is told this offer. To narrow it, edit {home.settings_file}.")
+
+
+@app.command()
+def offers(as_json: Json = False, folder: SiteFolder = SITE_FOLDER) -> None:
+    """Show this site's data sets, what jobs may use of each, and the questions it has answered."""
+    from site_agent.policy import questions
+    from site_agent.policy.offers import announced, renew_offer
 
     home = _home(folder)
-    values = job_values(task, None, assignments)
-    catalogue = load_task_for(values, [path]).scan(path)
-    del values["task"]
-    home.add_data(
-        task, DataSource(path=path.absolute(), evaluate_only=evaluate_only, check_with=values)
-    )
-    note_skipped(catalogue.skipped)
-    catalogue = held_out(catalogue, all_of_it=True) if evaluate_only else catalogue
-    counts = ", ".join(f"{catalogue.count(split):,} {split}" for split in SPLITS)
-    say(f"Added {'synthetic ' if catalogue.synthetic else ''}data for {task}: {counts}.")
+    for name in home.read_settings().data:
+        renew_offer(home, name)
+    settings = home.read_settings()
+    found = announced(settings)
+    asked = {name: questions.answered(home.vault, name) for name in found}
+    if as_json:
+        paths = {name: home.data_path(source) for name, source in settings.data.items()}
+        return say_json(
+            {
+                n: {**o.model_dump(), "path": paths[n], "questions": asked[n]}
+                for n, o in found.items()
+            }
+        )
+    for name, offer in found.items():
+        say("\n".join(offer.describe(name)))
+        say(f"  It is read from {home.data_path(settings.data[name])}.")
+        answered, free = count(len(asked[name]), "question"), settings.free_questions
+        say(f"  It has answered {answered}, and answers up to {free} without your approval.")
+    return None if found else say("This site offers no data. 'fedmore site add' offers some.")
+
+
+@app.command()
+def remove(
+    name: Annotated[str, typer.Argument(help="The data set's, from 'site offers'.")],
+    folder: SiteFolder = SITE_FOLDER,
+) -> None:
+    """Withdraw a data set, and delete its samples from the vault. Its own files are not touched."""
+    _home(folder).remove_data(name)
+    say(f"Removed the data set {name}, and deleted its samples from the vault.")
 
 
 @app.command()
@@ -112,55 +163,46 @@ def run(folder: SiteFolder = SITE_FOLDER) -> None:
 
 @app.command()
 def jobs(as_json: Json = False, folder: SiteFolder = SITE_FOLDER) -> None:
-    """List the jobs that this site has been asked to take part in, and open ones' settings."""
-    home = _home(folder)
-    entries = home.ledger.entries()
-    states = _states(home, entries)
-    rows: list[dict[str, Any]] = [
-        {
-            "job": job,
-            "state": states.get(job),
-            "round": entry.highest.round if entry.highest else 0,
-            "approved": home.ledger.is_approved(job),
-            "settings": entry.settings,
-        }
-        for job, entry in entries.items()
-    ]
-    if as_json:
-        return say_json(rows)
-    for row in rows:
-        unapproved = home.read_settings().require_approval and not row["approved"]
-        reached = "not approved" if unapproved else f"this site has round {row['round']}"
-        say(f"{row['job']}: {row['state'] or 'state unknown'}, {reached}")
-        if not (row["state"] and row["state"].has_ended):
-            say_table((f"  {name}", json.dumps(value)) for name, value in row["settings"].items())
-    return None if rows else say("This site has not been asked to take part in any job.")
+    """List the jobs that this site has been asked to take part in, and explain the open ones."""
+    from fedmore.cli.site_jobs import job_rows, say_jobs
+
+    rows = job_rows(_home(folder))
+    say_json(rows) if as_json else say_jobs(rows)
 
 
 @app.command()
-def approve(
-    job: Annotated[str, typer.Argument(help="Its name, from 'site jobs'.")],
-    folder: SiteFolder = SITE_FOLDER,
-) -> None:
+def approve(job: JobName, folder: SiteFolder = SITE_FOLDER) -> None:
     """Let a job run here, with exactly the settings that 'site jobs' shows."""
+    from fedmore.cli.site_jobs import states
+
     home = _home(folder)
-    if (state := _states(home, [job]).get(job)) and state.has_ended:
+    if (state := states(home, [job]).get(job)) and state.has_ended:
         raise FedmoreError(f"The job {job} is over: {state}.", "There is nothing to approve.")
     home.ledger.approve(job)
     say(f"Approved {job}. A running agent takes it up within half a minute.")
 
 
 @app.command()
+def reject(job: JobName, folder: SiteFolder = SITE_FOLDER) -> None:
+    """Refuse a job, or stop taking part in one, and refuse later evaluations of it."""
+    _home(folder).ledger.reject(job)
+    say(f"Rejected {job}. The operator is told so. What has left the site is not recalled.")
+
+
+@app.command()
 def export(
     job: Annotated[str | None, typer.Argument(help="Left out, the site's latest.")] = None,
     out: Annotated[Path, typer.Option(help="A new file.")] = Path("model.safetensors"),
+    kept: Annotated[
+        bool, typer.Option("--kept", help="The round in the vault, without asking the coordinator.")
+    ] = False,
     folder: SiteFolder = SITE_FOLDER,
 ) -> None:
     """Write a job's model, decrypted, for 'fedmore predict' or your own code."""
     home = _home(folder)
     from site_agent.export import export_model
 
-    model = export_model(home, job, out).provenance
+    model = export_model(home, job, out, kept).provenance
     done, planned = model.aggregate.round, model.settings["rounds"]
     say(f"Wrote round {done} of {planned} of {model.job} to {out}.")
     own = ", but for their own normalisation" * (model.settings.get("strategy") == "fedbn")
@@ -195,17 +237,13 @@ def _home(folder: Path) -> "SiteHome":
     return SiteHome.open(folder)
 
 
-def _states(home: "SiteHome", names: Iterable[str]) -> dict[str, "State"]:
-    """As far as the coordinator can be asked."""
-    from fedmore.rpc.connection import RefusedError, UnreachableError
-    from site_agent.transfer import job_brief
+def _checked_name(name: str) -> str:
+    from fedmore.validation import check_name
 
-    states = {}
-    with suppress(UnreachableError), home.connect() as connection:
-        for name in names:
-            with suppress(RefusedError):
-                states[name] = job_brief(connection, name).state
-    return states
+    try:
+        return check_name(name)
+    except ValueError as error:
+        raise FedmoreError(f"{name!r:.60} cannot be a data set's name: {error}.") from None
 
 
 def _unlock(path: Path) -> "SharedKey":

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from fedmore.cli.options import Csv, Json, group, require_new_picture
+from fedmore.cli.options import SITE_FOLDER, Csv, Json, SiteFolder, group, require_new_picture
 from fedmore.cli.output import note_skipped, say
 from fedmore.cli.rows import say_rows
 from fedmore.errors import FedmoreError
@@ -53,16 +53,18 @@ def scatter(
     model: Annotated[Path, typer.Argument(help="From 'simulate' or 'site export'.")],
     table: Table,
     out: Annotated[Path, typer.Option(help="A new PNG, SVG or PDF file.")] = Path("scatter.png"),
+    folder: SiteFolder = SITE_FOLDER,
 ) -> None:
     """Plot the network's answers against personalisation's, for the table's test patients."""
     require_new_picture(out)
     from site_agent.model_file import ModelFile
-    from site_agent.predict import load_model
+    from site_agent.predict import in_its_splits, load_model
 
-    task, infer = load_model(ModelFile.read(model))
+    task, infer = load_model(file := ModelFile.read(model))
     if task.settings.task != "wbc":
         raise FedmoreError(f"{model} is a model of the task {task.settings.task}.")
-    records = [record for record in task.scan(table).records if record.split == "test"]
+    catalogue = in_its_splits(task.scan(table), file, folder)
+    records = [record for record in catalogue.records if record.split == "test"]
     if not (
         figure := records and task.draw_cases(infer, (s for r in records for s in task.prepare(r)))
     ):

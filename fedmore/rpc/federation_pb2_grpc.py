@@ -216,6 +216,11 @@ class SitesStub:
                 request_serializer=fedmore_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
                 response_deserializer=fedmore_dot_rpc_dot_federation__pb2.Document.FromString,
                 _registered_method=True)
+        self.Announce = channel.unary_unary(
+                '/fedmore.rpc.Sites/Announce',
+                request_serializer=fedmore_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+                response_deserializer=fedmore_dot_rpc_dot_federation__pb2.Empty.FromString,
+                _registered_method=True)
 
 
 class SitesServicer:
@@ -249,6 +254,13 @@ class SitesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Announce(self, request, context):
+        """Takes fedmore.offers.Offers, which replace the site's earlier ones.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SitesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -271,6 +283,11 @@ def add_SitesServicer_to_server(servicer, server):
                     servicer.Brief,
                     request_deserializer=fedmore_dot_rpc_dot_federation__pb2.JobName.FromString,
                     response_serializer=fedmore_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+            ),
+            'Announce': grpc.unary_unary_rpc_method_handler(
+                    servicer.Announce,
+                    request_deserializer=fedmore_dot_rpc_dot_federation__pb2.Document.FromString,
+                    response_serializer=fedmore_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -392,6 +409,33 @@ class Sites:
             metadata,
             _registered_method=True)
 
+    @staticmethod
+    def Announce(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedmore.rpc.Sites/Announce',
+            fedmore_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+            fedmore_dot_rpc_dot_federation__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
 
 class JobsStub:
     """For operators.
@@ -432,6 +476,11 @@ class JobsStub:
                 '/fedmore.rpc.Jobs/Cancel',
                 request_serializer=fedmore_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
                 response_deserializer=fedmore_dot_rpc_dot_federation__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Offers = channel.unary_stream(
+                '/fedmore.rpc.Jobs/Offers',
+                request_serializer=fedmore_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
+                response_deserializer=fedmore_dot_rpc_dot_federation__pb2.Chunk.FromString,
                 _registered_method=True)
 
 
@@ -480,6 +529,13 @@ class JobsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Offers(self, request, context):
+        """Gives the JSON of each site's fedmore.offers.Offers, which can be larger than a message.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JobsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -512,6 +568,11 @@ def add_JobsServicer_to_server(servicer, server):
                     servicer.Cancel,
                     request_deserializer=fedmore_dot_rpc_dot_federation__pb2.JobName.FromString,
                     response_serializer=fedmore_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
+            ),
+            'Offers': grpc.unary_stream_rpc_method_handler(
+                    servicer.Offers,
+                    request_deserializer=fedmore_dot_rpc_dot_federation__pb2.Empty.FromString,
+                    response_serializer=fedmore_dot_rpc_dot_federation__pb2.Chunk.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -677,6 +738,33 @@ class Jobs:
             '/fedmore.rpc.Jobs/Cancel',
             fedmore_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
             fedmore_dot_rpc_dot_federation__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Offers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fedmore.rpc.Jobs/Offers',
+            fedmore_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
+            fedmore_dot_rpc_dot_federation__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,

@@ -93,6 +93,8 @@ class SitesStub:
     Download: _grpc.UnaryStreamMultiCallable[_federation_pb2.AggregateName, _federation_pb2.Chunk]
     Brief: _grpc.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Document]
     """Gives fedmore.status.JobBrief."""
+    Announce: _grpc.UnaryUnaryMultiCallable[_federation_pb2.Document, _federation_pb2.Empty]
+    """Takes fedmore.offers.Offers, which replace the site's earlier ones."""
 
 @_typing.type_check_only
 class SitesAsyncStub(SitesStub):
@@ -106,6 +108,8 @@ class SitesAsyncStub(SitesStub):
     Download: _aio.UnaryStreamMultiCallable[_federation_pb2.AggregateName, _federation_pb2.Chunk]  # type: ignore[assignment]
     Brief: _aio.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Document]  # type: ignore[assignment]
     """Gives fedmore.status.JobBrief."""
+    Announce: _aio.UnaryUnaryMultiCallable[_federation_pb2.Document, _federation_pb2.Empty]  # type: ignore[assignment]
+    """Takes fedmore.offers.Offers, which replace the site's earlier ones."""
 
 class SitesServicer(metaclass=_abc_1.ABCMeta):
     """For sites."""
@@ -141,6 +145,14 @@ class SitesServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_federation_pb2.Document, _abc.Awaitable[_federation_pb2.Document]]:
         """Gives fedmore.status.JobBrief."""
 
+    @_abc_1.abstractmethod
+    def Announce(
+        self,
+        request: _federation_pb2.Document,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.Empty, _abc.Awaitable[_federation_pb2.Empty]]:
+        """Takes fedmore.offers.Offers, which replace the site's earlier ones."""
+
 def add_SitesServicer_to_server(servicer: SitesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class JobsStub:
@@ -161,6 +173,8 @@ class JobsStub:
     List: _grpc.UnaryUnaryMultiCallable[_federation_pb2.Empty, _federation_pb2.Document]
     """Gives fedmore.status.Overview."""
     Cancel: _grpc.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Empty]
+    Offers: _grpc.UnaryStreamMultiCallable[_federation_pb2.Empty, _federation_pb2.Chunk]
+    """Gives the JSON of each site's fedmore.offers.Offers, which can be larger than a message."""
 
 @_typing.type_check_only
 class JobsAsyncStub(JobsStub):
@@ -178,6 +192,8 @@ class JobsAsyncStub(JobsStub):
     List: _aio.UnaryUnaryMultiCallable[_federation_pb2.Empty, _federation_pb2.Document]  # type: ignore[assignment]
     """Gives fedmore.status.Overview."""
     Cancel: _aio.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Empty]  # type: ignore[assignment]
+    Offers: _aio.UnaryStreamMultiCallable[_federation_pb2.Empty, _federation_pb2.Chunk]  # type: ignore[assignment]
+    """Gives the JSON of each site's fedmore.offers.Offers, which can be larger than a message."""
 
 class JobsServicer(metaclass=_abc_1.ABCMeta):
     """For operators."""
@@ -228,5 +244,13 @@ class JobsServicer(metaclass=_abc_1.ABCMeta):
         request: _federation_pb2.JobName,
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.Empty, _abc.Awaitable[_federation_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def Offers(
+        self,
+        request: _federation_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_federation_pb2.Chunk], _abc.AsyncIterator[_federation_pb2.Chunk]]:
+        """Gives the JSON of each site's fedmore.offers.Offers, which can be larger than a message."""
 
 def add_JobsServicer_to_server(servicer: JobsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from coordinator.home import CoordinatorHome
 from fedmore.address import Address, is_listening
@@ -14,25 +15,35 @@ from fedmore.child import Child
 from fedmore.errors import FedmoreError
 from fedmore.identity import Role
 from fedmore.more.key import SharedKey
+from fedmore.offers import TableOffer
 from fedmore.operator import Operator, init_operator
 from fedmore.simulation.conditions import CONDITIONS_FILE, Conditions
 from fedmore.simulation.inheritance import Earlier
 from site_agent.home import SiteHome
-from site_agent.seen import note_seen
-from site_agent.settings import DataSource
+from site_agent.policy.past import note_seen
+from site_agent.policy.secrets import fix_secrets
+from site_agent.settings import DataSource, StatedOffer
+from tasks.base import Task
 
 _START_SECONDS = 120
 _INVITATION_LIFE = timedelta(hours=1)
 _FEWEST_PROCESSES = 3
 _PROCESSES = "fedmore.simulation.processes"
+_OWN_DATA = {"min_samples": 1, "min_cell": 1, "exact_figures": True, "free_questions": 10**6}
+"""All the data is the user's own, and a figure should cover all of it."""
 
 
 class LocalFederation:
     def __init__(
-        self, folder: Path, agents: str = f"{_PROCESSES}:agents", forks: bool = False
+        self,
+        folder: Path,
+        agents: str = f"{_PROCESSES}:agents",
+        forks: bool = False,
+        site_rules: bool = False,
     ) -> None:
         """With `forks`, the agents' processes are copies of one, and so start sooner."""
         self._forks = forks
+        self._rules = {} if site_rules else _OWN_DATA
         self.folder = folder
         self._agents = agents
         self.sites: dict[str, SiteHome] = {}
@@ -62,7 +73,8 @@ class LocalFederation:
             )
             if earlier:
                 for site in self.sites.values():
-                    note_seen(site.vault, earlier.job, earlier.seen)
+                    for job in earlier.line:
+                        note_seen(site.vault, job, earlier.seen)
             invitation = home.invite("operator", Role.OPERATOR, _INVITATION_LIFE)
             init_operator(self.folder / "operator", invitation)
             with Operator.open(self.folder / "operator") as operator:
@@ -75,6 +87,19 @@ class LocalFederation:
     def start_agents(self, names: list[str], processes: int = 1) -> None:
         folders = [self.sites[name].folder for name in names]
         self._start(names[0], self._agents, processes, *folders)
+
+    def offer_for(self, task: Task[Any]) -> None:
+        """Have each site offer what the job asks, as an administrator who had agreed would."""
+        made: dict[Path, TableOffer] = {}
+        for home in self.sites.values():
+            settings, name = home.read_settings(), task.settings.dataset_name
+            source = settings.data[name]
+            if source.path not in made:
+                path = home.data_path(source)
+                made[source.path] = task.make_offer(path, (), settings.min_samples)
+            offer = StatedOffer(made_from=source.path, **dict(made[source.path]))
+            if offer != source.offer:
+                home.write_offer(name, offer)
 
     def require_running(self) -> None:
         for name, child in self.children.items():
@@ -97,13 +122,15 @@ class LocalFederation:
             "threads": max((cores or 1) // processes, 1),
             "min_sites": min(len(shares), quorum, 3),
             "share_local_model": True,
-            # All the data is the user's own, and a figure should cover all of it.
-            "min_samples": 1,
+            **self._rules,
         }
         for name, source in shares.items():
             invitation = home.invite(name, Role.SITE, _INVITATION_LIFE)
             self.sites[name] = SiteHome.create(self.folder / name, invitation, key, options)
-            self.sites[name].add_data(task, source)
+            fix_secrets(self.sites[name].vault)
+            # `offer_for` fills it in, once there is a job and its data.
+            empty = StatedOffer(made_from=source.path)
+            self.sites[name].add_data(task, source.model_copy(update={"offer": empty}))
         if self._forks:
             self.start_agents(list(shares), processes)
         else:

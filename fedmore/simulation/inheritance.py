@@ -15,13 +15,15 @@ from fedmore.errors import FedmoreError
 from fedmore.more.key import SharedKey
 from fedmore.simulation.workspace import RESULT_FILE, STATE_FOLDER
 from site_agent.home import SiteHome
-from site_agent.seen import seen_by
+from site_agent.policy.past import seen_by
 
 
 @dataclass(frozen=True)
 class Earlier:
     state: Path
     job: str
+    line: tuple[str, ...]
+    """That job and its ancestors."""
     settings: dict[str, Any]
     key: SharedKey
     seen: frozenset[str]
@@ -37,8 +39,9 @@ class Earlier:
             )
         result = json.loads((out / RESULT_FILE).read_text())
         job, homes = result["job"], [SiteHome(site.parent) for site in sites]
-        seen = frozenset(patient for home in homes for patient in seen_by(home.vault, job))
-        return cls(state, job, result["settings"], homes[0].shared_key(), seen)
+        line = job, *result["settings"].get("ancestors", ())
+        seen = frozenset(patient for home in homes for patient in seen_by(home.vault, line))
+        return cls(state, job, line, result["settings"], homes[0].shared_key(), seen)
 
     def copy_into(self, home: CoordinatorHome) -> None:
         """As if that coordinator had run the job. The aggregates stay sealed."""

@@ -48,6 +48,8 @@ class Plan:
         names = _site_names(len(data), sites)
         if "start_from" in values:
             raise FedmoreError("A simulation has no earlier jobs.", "Use --start-from FOLDER.")
+        if "dataset" in values or "dataset" in compare:
+            raise FedmoreError("A simulated site has one data set.", "Give it with --data.")
         earlier = Earlier.find(start_from) if start_from else None
         variants = [_complete(v, names, conditions, earlier) for v in _variants(values, compare)]
         task = load_task(variants[0])

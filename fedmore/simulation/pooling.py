@@ -5,14 +5,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from fedmore.status import POOLED, JobRecord, Result
-from site_agent import training
+from fedmore.status import POOLED, Coverage, JobRecord, Result
+from fedmore.totals import pool
+from site_agent import scoring, training
 from site_agent.alone import train_alone
 from site_agent.dataset import Dataset
 from site_agent.device import choose_device
 from site_agent.home import SiteHome
 from site_agent.job import Job
 from site_agent.model_file import ModelFile
+from site_agent.policy import past, publishing
 from site_agent.predict import load_model
 from tasks.base import Task, Tensors
 from tasks.catalogue import Split
@@ -26,11 +28,17 @@ class Pooled:
 
     def __init__(self, sites: Mapping[str, SiteHome], task: Task[Any]) -> None:
         self.datasets = {
-            s: Dataset(home.vault, f"samples.{task.settings.task}") for s, home in sites.items()
+            site: Dataset(home.vault, f"samples.{task.settings.dataset_name}").tested_only_on(
+                past.fair_to_test(home.vault, task.settings.ancestors)[0]
+            )
+            for site, home in sites.items()
         }
 
     def count(self, split: Split) -> int:
         return sum(dataset.count(split) for dataset in self.datasets.values())
+
+    def patients(self, split: Split) -> list[str]:
+        return [f"{s}/{patient}" for s, d in self.datasets.items() for patient in d.patients(split)]
 
     def samples(self, split: Split, order: Iterable[int]) -> Iterator[Tensors]:
         places = [(site, n) for site, d in self.datasets.items() for n in range(d.count(split))]
@@ -48,18 +56,26 @@ def with_pooled_baseline(record: JobRecord, sites: Mapping[str, SiteHome]) -> Jo
     members = {site: home for site, home in sites.items() if task.settings.admits(site)}
     home, data, device = next(iter(members.values())), Pooled(members, task), choose_device("auto")
     with home.connect() as connection:
-        start = Job(home, connection, record.status.job, task).first_weights()
+        start = Job(home, connection, record.status.job, task).first_model().weights
     # One lane gives the same model in half the time, and nothing here needs a cover.
     settings = task.settings.model_copy(update={"more_order": 1, "engine": "eigen"})
     task, key = type(task)(settings), home.shared_key()
     weights = train_alone(task, key, start, data, POOLED, device)
     model = training.EncryptedModel(task, key, weights, device)
-    results = [
-        Result(model=POOLED, site=site, totals=training.evaluate(task, model, dataset, "test"))
-        for site, dataset in data.datasets.items()
-        if dataset.count("test")
-    ]
-    return record.model_copy(update={"results": record.results + results})
+    rules, totals = publishing.thresholds_of(home.read_settings()), {}
+    for site, dataset in data.datasets.items():
+        parts = scoring.score(task, model.infer, dataset, "test")
+        if found := publishing.releasable(parts, rules)[0]:
+            totals[site] = found
+    result = Result(
+        model=POOLED,
+        overall=publishing.publish(pool(totals.values()), rules) if totals else None,
+        coverage=Coverage(
+            sites=list(totals), gaps={s: publishing.TOO_FEW for s in members if s not in totals}
+        ),
+        by_site={site: publishing.publish(each, rules) for site, each in totals.items()},
+    )
+    return record.model_copy(update={"results": [*record.results, result]})
 
 
 def draw_cases(model: Path, sites: Mapping[str, SiteHome], target: Path) -> None:

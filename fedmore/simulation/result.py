@@ -6,8 +6,8 @@ from typing import Any
 
 from coordinator.report.experiments import Experiment
 from coordinator.report.files import describe
+from fedmore.figures import Metrics
 from fedmore.status import FEDERATED, RoundReport
-from fedmore.totals import Metrics
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,8 @@ class Result:
 
     @property
     def test(self) -> Metrics:
-        """Of the first experiment, over all its sites and folds."""
-        totals = self.experiments[0].overall()
-        reporting = len(self.experiments[0].results.get(FEDERATED, ()))
-        return {**totals.metrics(), "reporting_sites": reporting} if totals else {}
+        """Of the first experiment, pooled over its sites and averaged over its folds."""
+        return self.experiments[0].results[FEDERATED].pooled_metrics() or {}
 
     @property
     def rounds(self) -> list[RoundReport]:
@@ -42,7 +40,7 @@ class Result:
             "report": str(self.report.absolute()),
             "synthetic": status.synthetic,
             "test": self.test,
-            "intervals": experiments[0]["intervals"],
+            **{key: experiments[0][key] for key in ("intervals", "spreads", "gaps")},
             "rounds": [row.model_dump() for row in self.rounds],
             "settings": status.settings,
             "experiments": experiments,

@@ -66,6 +66,7 @@ def simulate(
     lag: Mapping[str, float | str] | None = None,
     start_from: Location | None = None,
     port: int | None = None,
+    site_rules: bool = False,
     watcher: Watcher | None = None,
 ) -> Result:
     """What `fedmore simulate` does, with its options as arguments. Raises FedmoreError."""
@@ -96,7 +97,8 @@ def simulate(
     require_free(address)
     with workspace.workspace(out) as folder:
         # CUDA does not survive a fork.
-        federation = LocalFederation(folder, forks=choose_device("auto").type == "cpu")
+        forks = choose_device("auto").type == "cpu"
+        federation = LocalFederation(folder, forks=forks, site_rules=site_rules)
         records, parameters = _run(plan, federation, address, baselines, watcher)
     result = Result(
         parameters, out / workspace.MODEL_FILE, out / workspace.REPORT_FILE, gather(records)
@@ -119,10 +121,11 @@ def _run(
             data = [federation.folder / SYNTHETIC_DATA.name]
             write_synthetic_data(plan.task, data[0], samples, seed=0)
         tasks = [load_task_for(variant, data) for variant in plan.variants]
-        jobs = [settings for task in tasks for settings in task.settings.each_fold()]
-        for number, settings in enumerate(jobs, 1):
+        jobs = [(task, settings) for task in tasks for settings in task.settings.each_fold()]
+        for number, (task, settings) in enumerate(jobs, 1):
             if jobs[1:]:
                 watcher.tell(f"Job {number} of {len(jobs)}.")
+            federation.offer_for(task)
             record = _run_job(federation, operator, settings, watcher.show)
             if baselines:
                 watcher.tell("Training one model on the pooled data.")

@@ -1,40 +1,111 @@
 """What all kinds of totals have in common."""
 
-from typing import Annotated, Any, Self
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field
+from numpy.typing import NDArray
 
+from fedmore.figures import Figures, Intervals, Metrics
 from fedmore.validation import Strict
 
-Metrics = dict[str, Any]
+Array = NDArray[np.float64]
 
-Count = Annotated[int, Field(ge=0, le=2**40)]
-Sum = Annotated[float, Field(ge=-1e100, le=1e100)]
-Names = Annotated[
-    tuple[Annotated[str, Field(pattern=r"^\w{1,64}$")], ...], Field(min_length=1, max_length=256)
-]
+MAX_NAMES = 256
 
 
-class Additive(Strict):
-    """Every field but `kind` and `names` adds, element by element."""
+class Form(Strict):
+    """What totals are of, which says nothing of the data. Only totals of one form add up."""
+
+    kind: str
+    labels: tuple[tuple[str, tuple[str, ...]], ...]
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
 
     @property
-    def form(self) -> tuple[Any, ...]:
-        """Only totals of one form add up."""
-        return tuple(value for name, value in self if name in {"kind", "names"})
+    def sizes(self) -> list[int]:
+        return [math.prod(shape) for _, shape in self.shapes]
+
+
+@dataclass(frozen=True, eq=False)
+class Totals(ABC):
+    """Arrays add, element by element. Tuples of names must agree.
+
+    A kind's `count` takes each sample for another patient, and `of_one_patient` corrects that.
+    """
+
+    kind: ClassVar[str]
+    kinds: ClassVar[dict[str, type["Totals"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            Totals.kinds[cls.kind] = cls
+
+    @property
+    @abstractmethod
+    def samples(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def patients(self) -> int: ...
+
+    @abstractmethod
+    def of_one_patient(self) -> Self:
+        """The same samples, all of them one patient's."""
+
+    def patients_by_class(self) -> dict[str, int]:
+        """For each class or score that has figures of its own, how many patients it covers."""
+        return {}
+
+    def without(self, classes: Collection[str]) -> Self:
+        """Without what these classes gave. It comes before `of_one_patient`."""
+        return self
+
+    @abstractmethod
+    def figures(self, min_samples: int = 1, min_cell: int = 1) -> Figures:
+        """Unrounded. A curve's bin holds `min_samples` patients, and a metric covers `min_cell`."""
+
+    def metrics(self) -> Metrics:
+        return self.figures().metrics
+
+    def intervals(self) -> Intervals:
+        return self.figures().intervals
+
+    @property
+    def form(self) -> Form:
+        return Form(
+            kind=self.kind,
+            labels=self._labels(),
+            shapes=tuple((name, sums.shape) for name, sums in self._sums().items()),
+        )
+
+    def vector(self) -> Array:
+        return np.concatenate([sums.ravel() for sums in self._sums().values()])
 
     def __add__(self, other: Self) -> Self:
-        if self.form != other.form:
+        if (self.kind, self._labels()) != (other.kind, other._labels()):
             raise ValueError("These totals are of different things.")
-        sums = {
-            name: np.add(value, getattr(other, name)).tolist()
-            for name, value in self
-            if name not in {"kind", "names"}
-        }
-        return self.model_copy(update=sums)
+        return replace(self, **{n: sums + getattr(other, n) for n, sums in self._sums().items()})
+
+    def _labels(self) -> tuple[tuple[str, tuple[str, ...]], ...]:
+        return tuple(field for field in vars(self).items() if isinstance(field[1], tuple))
+
+    def _sums(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not isinstance(value, tuple)}
 
 
 def defined_ratios(ratios: dict[str, tuple[Any, Any]]) -> dict[str, float]:
     """Leaves out those that the samples do not define."""
     return {name: float(top / bottom) for name, (top, bottom) in ratios.items() if bottom}
+
+
+def checked_names(names: Collection[str]) -> tuple[str, ...]:
+    """They become the names of figures."""
+    if not 1 <= len(names) <= MAX_NAMES:
+        raise TypeError(f"totals take 1 to {MAX_NAMES} names, not {len(names)}")
+    for name in names:
+        if not (len(name) <= 64 and name.replace("_", "0").isalnum()):
+            raise TypeError(f"{name!r} is not a name of up to 64 letters, digits and underscores")
+    return tuple(names)

@@ -1,98 +1,178 @@
 """Totals of a binary classifier."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field
 
-from fedmore.totals.base import Additive, Count, Metrics, Sum, defined_ratios
-from fedmore.totals.intervals import Intervals, defined, of_auc, wilson
+from fedmore.figures import Confusion, Curve, Figures, Ranking
+from fedmore.totals import bins, ratios
+from fedmore.totals.base import Array, Totals, defined_ratios
+from fedmore.totals.intervals import defined, of_auc
 
 BINS = 240
+CLASSES = ("negative", "positive")
+
 _EDGES = (np.arange(1, BINS) - BINS // 2) / 10
 """Logits from -11.9 to 11.9. Zero is an edge, so the confusion matrix is exact."""
-_RISKS = 1 / (1 + np.exp(-(np.arange(BINS) + 0.5 - BINS // 2) / 10))
+_LOGITS = (np.arange(BINS) + 0.5 - BINS // 2) / 10
+_RISKS = 1 / (1 + np.exp(-_LOGITS))
 """The probability at the middle of each bin, within 0.013 of any other in it."""
+_BANDS = (_RISKS * 10).astype(int)
 
-Histogram = Annotated[list[Count], Field(min_length=BINS, max_length=BINS)]
+_HIGHER = ("accuracy", "auc", "sensitivity", "specificity")
 
 
-class _Histograms(Additive):
+@dataclass(frozen=True, eq=False)
+class BinaryTotals(Totals):
+    kind = "binary"
+
+    histograms: Array
     """Of the logits, one for each true class."""
-
-    negatives: Histogram
-    positives: Histogram
-    loss_sum: Sum
+    losses: Array
+    """For each class."""
+    weights: Array
+    """The patients in each bin."""
+    right: Array
+    """Ratios: specificity, sensitivity and accuracy."""
+    logits: Array
+    """A ratio for each class, which shows how alike one patient's samples are."""
 
     @classmethod
     def count(cls, logits: ArrayLike, targets: ArrayLike) -> Self:
         scores = np.asarray(logits, np.float64).ravel()
         positive = np.asarray(targets).ravel() > 0.5
-        bins = np.searchsorted(_EDGES, scores)
-        return cls(
-            negatives=np.bincount(bins[~positive], minlength=BINS).tolist(),
-            positives=np.bincount(bins[positive], minlength=BINS).tolist(),
-            loss_sum=np.logaddexp(0, np.where(positive, -scores, scores)).sum(),
+        places = np.searchsorted(_EDGES, scores) + BINS * positive
+        losses = np.logaddexp(0, np.where(positive, -scores, scores))
+        return cls.of_histograms(
+            np.bincount(places, minlength=2 * BINS).reshape(2, BINS),
+            np.bincount(positive, losses, minlength=2),
         )
 
-    def metrics(self) -> Metrics:
-        negatives, positives = np.array(self.negatives, float), np.array(self.positives, float)
-        cleared, found = negatives[: BINS // 2].sum(), positives[BINS // 2 :].sum()
-        samples = negatives.sum() + positives.sum()
+    @classmethod
+    def of_histograms(cls, histograms: ArrayLike, losses: ArrayLike) -> Self:
+        counts = np.asarray(histograms, np.float64)
+        right, sizes = _confusion(counts).diagonal(), counts.sum(1)
+        return cls(
+            counts,
+            np.asarray(losses, np.float64),
+            counts.sum(0),
+            ratios.of_shares([*right, right.sum()], [*sizes, sizes.sum()]),
+            ratios.of_sums(counts @ _LOGITS, sizes, counts @ _LOGITS**2),
+        )
+
+    @property
+    def samples(self) -> int:
+        return ratios.samples(self.right[-1])
+
+    @property
+    def patients(self) -> int:
+        return ratios.patients(self.right[-1])
+
+    def of_one_patient(self) -> Self:
+        return replace(
+            self,
+            weights=bins.as_one_patient(self.weights),
+            right=ratios.of_one_patient(self.right),
+            logits=ratios.of_one_patient(self.logits),
+        )
+
+    def patients_by_class(self) -> dict[str, int]:
+        return dict(zip(CLASSES, map(ratios.patients, self.right), strict=False))
+
+    def without(self, classes: Collection[str]) -> Self:
+        kept = np.array([name not in classes for name in CLASSES])
+        return self.of_histograms(self.histograms * kept[:, None], self.losses * kept)
+
+    def figures(self, min_samples: int = 1, min_cell: int = 1) -> Figures:
+        negatives, positives = self.histograms
+        shares = dict(zip(("specificity", "sensitivity", "accuracy"), self.right, strict=True))
         # A pair that shares a bin counts as a tie.
         pairs_in_order = positives @ (negatives.cumsum() - negatives / 2)
-        ratios = {
-            "accuracy": (cleared + found, samples),
-            "auc": (pairs_in_order, negatives.sum() * positives.sum()),
-            "sensitivity": (found, positives.sum()),
-            "specificity": (cleared, negatives.sum()),
-            "loss": (self.loss_sum, samples),
-        }
-        return {**defined_ratios(ratios), "samples": int(samples)}
-
-    def intervals(self) -> Intervals:
-        (cleared, alarms), (missed, found) = self.confusion()
-        return defined(
+        found = ratios.means(shares) | defined_ratios(
             {
-                "accuracy": wilson(cleared + found, cleared + alarms + missed + found),
-                "auc": of_auc(np.array(self.negatives, float), np.array(self.positives, float)),
-                "sensitivity": wilson(found, missed + found),
-                "specificity": wilson(cleared, cleared + alarms),
+                "auc": (pairs_in_order, negatives.sum() * positives.sum()),
+                "loss": (self.losses.sum(), self.samples),
+            }
+        )
+        intervals = {name: ratios.share_interval(ratio) for name, ratio in shares.items()}
+        intervals["auc"] = of_auc(self.histograms, list(map(self._worth, range(2))))
+        return Figures(
+            metrics={name: found[name] for name in (*_HIGHER, "loss") if name in found}
+            | {"samples": self.samples},
+            ranking=Ranking(
+                headline=("accuracy", "auc"),
+                better={**dict.fromkeys(_HIGHER, "higher"), "loss": "lower"},
+            ),
+            intervals=defined({name: intervals[name] for name in _HIGHER}),
+            curves=[self._roc(min_samples)] if "auc" in found else [],
+            confusion=Confusion(names=CLASSES, counts=_confusion(self.histograms).round().tolist()),
+        )
+
+    def _worth(self, index: int) -> float:
+        histogram = self.histograms[index]
+        if not histogram.any():
+            return 0
+        mean = np.average(_LOGITS, weights=histogram)
+        spread = float(np.average((_LOGITS - mean) ** 2, weights=histogram))
+        return ratios.independent(self.logits[index], spread)
+
+    def _roc(self, fewest: int) -> Curve:
+        runs = bins.merged(self.weights, fewest)
+        rates = (bins.from_the_top(counts, runs) / counts.sum() for counts in self.histograms)
+        lines = {"": list(zip(*rates, strict=True))}
+        return Curve(
+            title="ROC: sensitivity", x_label="1 - specificity", lines=lines, has_diagonal=True
+        )
+
+
+class RiskTotals(BinaryTotals):
+    """For a model whose probabilities are used as such, so that calibration matters."""
+
+    kind = "risk"
+
+    def figures(self, min_samples: int = 1, min_cell: int = 1) -> Figures:
+        plain, (others, events) = super().figures(min_samples, min_cell), self.histograms
+        sizes, observed, expected, weights = (
+            np.bincount(_BANDS, counts).astype(np.float64)
+            for counts in (others + events, events, (others + events) * _RISKS, self.weights)
+        )
+        found = defined_ratios(
+            {
+                "brier": (events @ (1 - _RISKS) ** 2 + others @ _RISKS**2, self.samples),
+                "calibration_error": (np.abs(observed - expected).sum(), self.samples),
+                "observed_to_expected": (observed.sum(), expected.sum()),
+            }
+        )
+        bands = {f"{10 * r.start}-{10 * r.stop}%": r for r in bins.merged(weights, min_samples)}
+        predicted, happened = (
+            defined_ratios({n: (sums[run].sum(), sizes[run].sum()) for n, run in bands.items()})
+            for sums in (expected, observed)
+        )
+        curve = Curve(
+            title="Calibration: observed risk",
+            x_label="predicted risk",
+            lines={"": list(zip(predicted.values(), happened.values(), strict=True))},
+            has_diagonal=True,
+        )
+        by_band = {
+            "band_samples": {name: round(sizes[run].sum()) for name, run in bands.items()},
+            "band_predicted": predicted,
+            "band_observed": happened,
+        }
+        better = plain.ranking.better | {"brier": "lower", "calibration_error": "lower"}
+        return plain.model_copy(
+            update={
+                "metrics": {**plain.metrics, **found, **by_band},
+                "ranking": Ranking(headline=plain.ranking.headline, better=better),
+                "titles": {"band_samples": "Calibration, by predicted risk"},
+                "curves": [*plain.curves, curve],
             }
         )
 
-    def confusion(self) -> list[list[int]]:
-        """A row for each true class, and a column for each predicted one."""
-        return [
-            [sum(h[: BINS // 2]), sum(h[BINS // 2 :])] for h in (self.negatives, self.positives)
-        ]
 
-
-class BinaryTotals(_Histograms):
-    kind: Literal["binary"] = "binary"
-
-
-class RiskTotals(_Histograms):
-    """For a model whose probabilities are used as such, so that calibration matters."""
-
-    kind: Literal["risk"] = "risk"
-
-    def metrics(self) -> Metrics:
-        events = np.array(self.positives, float)
-        cases = events + self.negatives
-        band = (_RISKS * 10).astype(int)
-        sizes, observed, expected = (np.bincount(band, n) for n in (cases, events, cases * _RISKS))
-        ratios = {
-            "brier": (events @ (1 - _RISKS) ** 2 + (cases - events) @ _RISKS**2, cases.sum()),
-            "calibration_error": (np.abs(observed - expected).sum(), cases.sum()),
-            "observed_to_expected": (observed.sum(), expected.sum()),
-        }
-        bands = {f"{10 * i}-{10 * i + 10}%": i for i in np.flatnonzero(sizes)}
-        return {
-            **super().metrics(),
-            **defined_ratios(ratios),
-            "band_samples": {name: int(sizes[i]) for name, i in bands.items()},
-            "band_predicted": {name: float(expected[i] / sizes[i]) for name, i in bands.items()},
-            "band_observed": {name: float(observed[i] / sizes[i]) for name, i in bands.items()},
-        }
+def _confusion(histograms: Array) -> Array:
+    counts: Array = histograms.reshape(2, 2, BINS // 2).sum(-1)
+    return counts

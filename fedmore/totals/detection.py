@@ -1,42 +1,49 @@
 """Totals of a detector, from which its free-response curve (FROC) follows."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Self
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import Field
 
-from fedmore.totals.base import Additive, Count, Metrics, Sum, defined_ratios
-from fedmore.totals.intervals import Intervals, defined, of_mean, wilson
+from fedmore.figures import Curve, Figures, Intervals, Ranking
+from fedmore.totals import bins, ratios
+from fedmore.totals.base import Array, Totals
+from fedmore.totals.intervals import around_mean, defined, wilson
 
 BINS = 200
-CURVES = ("strict", "dbtex", "single_view", "blob", "threshold")
+CURVES = {
+    "strict": "model",
+    "dbtex": "model, by DBTex's rule",
+    "single_view": "without fusion",
+    "blob": "blob filter",
+    "threshold": "threshold",
+}
 """The model under the two hit rules; then, under the strict one, without fusion and baselines."""
 MATCHES = ("left_cc_to_mlo", "left_mlo_to_cc", "right_cc_to_mlo", "right_mlo_to_cc")
 RATES = ("0.25", "0.5", "0.7", "1", "2", "3", "4")
 """False positives a volume, at which sensitivity is stated."""
 
-_PerCurve = Field(min_length=len(CURVES), max_length=len(CURVES))
-_PerMatch = Field(min_length=len(MATCHES), max_length=len(MATCHES))
-_Histograms = Annotated[
-    list[Annotated[list[Count], Field(min_length=BINS, max_length=BINS)]], _PerCurve
-]
+_EACH_BIN = [slice(index, index + 1) for index in range(BINS)]
 
 
-class DetectionTotals(Additive):
-    kind: Literal["detection"] = "detection"
-    volumes: Annotated[list[Count], _PerCurve]
-    """For each curve. A single image counts as one."""
-    masses: Annotated[list[Count], _PerCurve]
-    hits: _Histograms
-    """Of the best score on each mass."""
-    false: _Histograms
-    volumes_with_masses: Count
-    false_with_masses: Annotated[list[Count], Field(min_length=BINS, max_length=BINS)]
-    """Under DBTex's rule, whose ranking leaves out the other volumes."""
-    matches: Annotated[list[Count], _PerMatch]
-    match_square_mm: Annotated[list[Sum], _PerMatch]
+@dataclass(frozen=True, eq=False)
+class DetectionTotals(Totals):
+    kind = "detection"
+
+    volumes: Array
+    """A ratio for each curve, which counts them. A single image counts as one."""
+    masses: Array
+    """Likewise."""
+    hits: Array
+    """For each curve, a histogram of the best score on each mass."""
+    false: Array
+    weights: Array
+    """The patients in each curve's bins."""
+    ranked: Array
+    """The volumes with masses, and their false positives: DBTex's ranking leaves out the others."""
+    matches: Array
+    """A ratio for each pair of views, of the squared error in mm."""
 
     @classmethod
     def count(
@@ -46,68 +53,121 @@ class DetectionTotals(Additive):
         match_errors_mm: Mapping[str, float] | None = None,
     ) -> Self:
         """One volume: for each curve, the scores of its hits and of its false positives."""
-        errors, ranked = match_errors_mm or {}, bool(masses and "dbtex" in judged)
-        hits, false = zip(*(judged.get(curve, ((), ())) for curve in CURVES), strict=True)
+        errors, is_judged = match_errors_mm or {}, np.array([[curve in judged for curve in CURVES]])
+        pairs = [list(map(_histogram, judged.get(curve, ((), ())))) for curve in CURVES]
+        hits, false = np.swapaxes(pairs, 0, 1)
         return cls(
-            volumes=[int(curve in judged) for curve in CURVES],
-            masses=[masses * (curve in judged) for curve in CURVES],
-            hits=list(map(_histogram, hits)),
-            false=list(map(_histogram, false)),
-            volumes_with_masses=int(ranked),
-            false_with_masses=_histogram(judged["dbtex"][1] if ranked else ()),
-            matches=[int(name in errors) for name in MATCHES],
-            match_square_mm=[errors.get(name, 0) ** 2 for name in MATCHES],
+            volumes=ratios.of_patients(0 * is_judged, is_judged),
+            masses=ratios.of_patients(0 * is_judged, masses * is_judged),
+            hits=hits,
+            false=false,
+            weights=bins.as_one_patient(hits + false),
+            ranked=np.array([1, *false[1]]) * bool(masses and "dbtex" in judged),
+            matches=ratios.of_patients([[errors.get(name, np.nan) ** 2 for name in MATCHES]]),
         )
 
-    def curves(self) -> dict[str, tuple[NDArray[np.float64], NDArray[np.float64]]]:
-        """False positives a volume, and sensitivity, as the threshold falls."""
-        parts = zip(CURVES, self.false, self.volumes, self.hits, self.masses, strict=True)
-        return {
-            name: (_above(false) / volumes, _above(hits) / masses)
-            for name, false, volumes, hits, masses in parts
-            if volumes and masses
-        }
+    @property
+    def samples(self) -> int:
+        return ratios.samples(self.volumes[0])
 
-    def metrics(self) -> Metrics:
-        curves, headline = self.curves(), dict[str, float]()
+    @property
+    def patients(self) -> int:
+        return ratios.patients(self.volumes[0])
+
+    def of_one_patient(self) -> Self:
+        return replace(
+            self,
+            volumes=ratios.of_one_patient(self.volumes),
+            masses=ratios.of_one_patient(self.masses),
+            weights=bins.as_one_patient(self.weights),
+            matches=ratios.of_one_patient(self.matches),
+        )
+
+    def patients_by_class(self) -> dict[str, int]:
+        matches = zip(MATCHES, map(ratios.patients, self.matches), strict=True)
+        return {"masses": ratios.patients(self.masses[0]), **dict(matches)}
+
+    def without(self, classes: Collection[str]) -> Self:
+        kept = "masses" not in classes
+        return replace(
+            self,
+            masses=self.masses * kept,
+            hits=self.hits * kept,
+            weights=self.weights * (kept | (self.false > 0)),
+            ranked=self.ranked * kept,
+            matches=self.matches * [[name not in classes] for name in MATCHES],
+        )
+
+    def figures(self, min_samples: int = 1, min_cell: int = 1) -> Figures:
+        scored = {n: i for i, n in enumerate(CURVES) if ratios.patients(self.masses[i])}
+        curves = {name: self._curve(index, _EACH_BIN) for name, index in scored.items()}
         tables = {
-            "sensitivity" if name == "strict" else f"{name}_sensitivity": {
+            f"{name}_sensitivity".removeprefix("strict_"): {
                 rate: _read_off(float(rate), *curve) for rate in RATES
             }
             for name, curve in curves.items()
         }
+        leading = {}
         if "strict" in curves:
             mean = float(np.mean(list(tables["sensitivity"].values())))
-            headline = {"mean_sensitivity": mean, "loss": 1 - mean}
-        if "dbtex" in curves and self.volumes_with_masses:
-            curve = _above(self.false_with_masses) / self.volumes_with_masses, curves["dbtex"][1]
-            headline["dbtex_score"] = float(np.mean([_read_off(n, *curve) for n in (1, 2, 3, 4)]))
-        sums = zip(self.match_square_mm, self.matches, strict=True)
-        if mean_squares := defined_ratios(dict(zip(MATCHES, sums, strict=True))):
+            leading = {"mean_sensitivity": mean, "loss": 1 - mean}
+        if "dbtex" in curves and self.ranked[0]:
+            rates = bins.from_the_top(self.ranked[1:], _EACH_BIN) / self.ranked[0]
+            found = [_read_off(rate, rates, curves["dbtex"][1]) for rate in (1, 2, 3, 4)]
+            leading["dbtex_score"] = float(np.mean(found))
+        if mean_squares := ratios.means(dict(zip(MATCHES, self.matches, strict=True))):
             tables["match_rms_mm"] = {name: max(v, 0) ** 0.5 for name, v in mean_squares.items()}
-        return {**headline, "samples": self.volumes[0], "masses": self.masses[0], **tables}
+        counts = {"samples": self.samples, "masses": ratios.samples(self.masses[0])}
+        return Figures(
+            metrics={**leading, **counts, **tables},
+            ranking=Ranking(
+                headline=("mean_sensitivity",),
+                better={"mean_sensitivity": "higher", "dbtex_score": "higher", "loss": "lower"},
+            ),
+            intervals=self._intervals(tables.get("sensitivity", {})),
+            titles={
+                "sensitivity": "Masses found, by false positives a volume",
+                "match_rms_mm": "Error in matching a mass between views",
+            },
+            curves=[self._froc(scored, min_samples)] if scored else [],
+        )
 
-    def intervals(self) -> Intervals:
-        """For the error in counting masses. The thresholds are taken as given."""
-        rates, masses = self.metrics().get("sensitivity", {}), self.masses[0]
-        found = {f"sensitivity/{r}": wilson(share * masses, masses) for r, share in rates.items()}
-        if shares := list(rates.values()):
+    def _curve(self, index: int, runs: list[slice]) -> tuple[Array, Array]:
+        """False positives a volume, and sensitivity, as the threshold falls."""
+        return (
+            bins.from_the_top(self.false[index], runs) / ratios.samples(self.volumes[index]),
+            bins.from_the_top(self.hits[index], runs) / ratios.samples(self.masses[index]),
+        )
+
+    def _froc(self, scored: Mapping[str, int], fewest: int) -> Curve:
+        lines, end = {}, float(RATES[-1])
+        for name, index in scored.items():
+            weights = self.weights[index]
+            runs = bins.merged(weights, fewest) if round(weights.sum()) >= fewest else []
+            rates, found = self._curve(index, runs)
+            points = zip(rates[rates <= end], found[rates <= end], strict=True)
+            lines[CURVES[name]] = [*points, *[(end, _read_off(end, rates, found))] * bool(runs)]
+        return Curve(
+            title="FROC: masses found", x_label="false positives a volume", lines=lines, x_end=end
+        )
+
+    def _intervals(self, shares: Mapping[str, float]) -> Intervals:
+        """Thresholds are taken as given, and a patient's masses as all found or all missed."""
+        worth, values = ratios.fewest_independent(self.masses[0]), list(shares.values())
+        found = {f"sensitivity/{rate}": wilson(share, worth) for rate, share in shares.items()}
+        if any(values):
             # A mass that is found at one rate is found at every higher one.
-            square = np.minimum.outer(shares, shares).mean()
-            if ends := of_mean(float(np.mean(shares)) * masses, square * masses, masses):
+            mean, square = float(np.mean(values)), np.minimum.outer(values, values).mean()
+            if ends := around_mean(mean, (square - mean**2) / worth, worth):
                 found["mean_sensitivity"] = max(ends[0], 0), min(ends[1], 1)
         return defined(found)
 
 
-def _histogram(scores: Sequence[float]) -> list[int]:
-    return [int(n) for n in np.histogram(np.clip(scores, 0, 1), BINS, (0, 1))[0]]
+def _histogram(scores: Sequence[float]) -> Array:
+    return np.histogram(np.clip(scores, 0, 1), BINS, (0, 1))[0].astype(np.float64)
 
 
-def _above(histogram: list[int]) -> NDArray[np.float64]:
-    return np.cumsum([0.0, *reversed(histogram)])
-
-
-def _read_off(rate: float, rates: NDArray[np.float64], found: NDArray[np.float64]) -> float:
+def _read_off(rate: float, rates: Array, found: Array) -> float:
     """Linearly between points, from the top of a vertical step, and level after the last."""
     before = int(np.searchsorted(rates, rate, "right")) - 1
     return float(np.interp(rate, rates[before : before + 2], found[before : before + 2]))

@@ -1,36 +1,33 @@
-"""95% confidence intervals from totals alone. They take the samples to be independent."""
+"""95% confidence intervals. Their counts are of patients, or of what the samples are worth."""
 
 import math
+from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
-Interval = tuple[float, float]
-Intervals = dict[str, Interval]
-"""By a metric's name, or NAME/KEY for one that has a value for each of several keys."""
+from fedmore.figures import Interval, Intervals
+from fedmore.totals.base import Array
 
 _Z = 1.959964
 
 
-def wilson(successes: float, trials: float) -> Interval | None:
-    if not 0 <= successes <= trials or not trials:
+def wilson(share: float, trials: float) -> Interval | None:
+    if not 0 <= share <= 1 or not trials:
         return None
-    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
-    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
+    centre = (share * trials + _Z**2 / 2) / (trials + _Z**2)
+    half = _Z * math.sqrt(share * (1 - share) * trials + _Z**2 / 4) / (trials + _Z**2)
     return max(centre - half, 0.0), min(centre + half, 1.0)
 
 
-def of_mean(total: float, squares: float, count: float) -> Interval | None:
+def around_mean(mean: float, variance: float, count: float) -> Interval | None:
     """By Student's t, from the first terms of its Cornish-Fisher expansion."""
-    if count < 3 or squares <= 0:
+    if count < 3:
         return None
-    mean, freedom = total / count, count - 1
+    freedom = count - 1
     t = _Z + 2.3723 / freedom + 2.8225 / freedom**2 + 2.556 / freedom**3 + 1.59 / freedom**4
-    half = t * math.sqrt(max(squares - total * mean, 0) / freedom / count)
+    half = t * math.sqrt(max(variance, 0) * count / freedom)
     return mean - half, mean + half
 
 
-def of_correlation(correlation: float, count: int) -> Interval | None:
+def of_correlation(correlation: float, count: float) -> Interval | None:
     """By Fisher's transformation."""
     if count < 4 or abs(correlation) >= 1:
         return None
@@ -38,22 +35,21 @@ def of_correlation(correlation: float, count: int) -> Interval | None:
     return math.tanh(centre - half), math.tanh(centre + half)
 
 
-def of_auc(negatives: NDArray[np.float64], positives: NDArray[np.float64]) -> Interval | None:
-    """DeLong's variance from the two histograms, on the logit scale so that it stays in range."""
-    counts = negatives.sum(), positives.sum()
-    if min(counts) < 2:
+def of_auc(histograms: Array, worth: Sequence[float]) -> Interval | None:
+    """DeLong's variance, on the logit scale so that it stays in range.
+
+    `worth` is the number of independent samples that each class's are worth.
+    """
+    if min(worth) < 2:
         return None
-    beaten = (negatives.cumsum() - negatives / 2) / counts[0]
-    beating = 1 - (positives.cumsum() - positives / 2) / counts[1]
-    auc = positives @ beaten / counts[1]
+    negatives, positives = histograms / histograms.sum(1, keepdims=True)
+    beaten = negatives.cumsum() - negatives / 2
+    beating = 1 - (positives.cumsum() - positives / 2)
+    auc = positives @ beaten
     if not 1e-9 < auc < 1 - 1e-9:
-        return wilson(round(auc) * min(counts), min(counts))
-    variance = sum(
-        histogram @ (shares - auc) ** 2 / (count * (count - 1))
-        for histogram, shares, count in zip(
-            (negatives, positives), (beating, beaten), counts, strict=True
-        )
-    )
+        return wilson(round(auc), min(worth))
+    variance = negatives @ (beating - auc) ** 2 / (worth[0] - 1)
+    variance += positives @ (beaten - auc) ** 2 / (worth[1] - 1)
     centre, half = math.log(auc / (1 - auc)), _Z * math.sqrt(variance) / (auc * (1 - auc))
     return 1 / (1 + math.exp(half - centre)), 1 / (1 + math.exp(-half - centre))
 

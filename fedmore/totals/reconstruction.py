@@ -1,57 +1,76 @@
 """Totals of image quality, for a model and the classical methods beside it."""
 
-from typing import Annotated, Literal, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field
 
-from fedmore.totals.base import Additive, Metrics, Sum
-from fedmore.totals.intervals import Intervals, defined, of_mean
+from fedmore.figures import Figures, Metrics, Ranking
+from fedmore.totals import ratios
+from fedmore.totals.base import Array, Totals
+from fedmore.totals.intervals import defined
 
 DATA_RANGE_HU = 2000
 """The peak in PSNR and the range in SSIM, whatever an image holds."""
 
 METHODS = ("model", "fbp", "tv")
+SCORES = ("psnr", "ssim")
 
-_Sums = Annotated[list[Sum], Field(min_length=6, max_length=6)]
 
+@dataclass(frozen=True, eq=False)
+class ReconstructionTotals(Totals):
+    kind = "reconstruction"
 
-class ReconstructionTotals(Additive):
-    kind: Literal["reconstruction"] = "reconstruction"
-    sums: Annotated[list[_Sums], Field(min_length=len(METHODS), max_length=len(METHODS))]
-    """For each method: its images, and sums of PSNR, its square, SSIM, its square and seconds."""
+    scores: Array
+    """A ratio for each method and score."""
+    squares: Array
+    """Of each image's scores, for their spread."""
+    seconds: Array
 
     @classmethod
     def count(cls, method: str, psnr: ArrayLike, ssim: ArrayLike, seconds: float) -> Self:
-        p, s, sums = np.asarray(psnr), np.asarray(ssim), np.zeros((len(METHODS), 6))
-        sums[METHODS.index(method)] = len(p), p.sum(), p @ p, s.sum(), s @ s, seconds
-        return cls(sums=sums.tolist())
+        scores = np.stack([np.asarray(psnr, np.float64), np.asarray(ssim, np.float64)], axis=-1)
+        chosen = np.array(METHODS) == method
+        return cls(
+            np.multiply.outer(chosen, ratios.of_patients(scores)),
+            np.multiply.outer(chosen, np.square(scores).sum(0)),
+            chosen * float(seconds),
+        )
 
-    def metrics(self) -> Metrics:
-        headline: Metrics = {}
-        table: dict[str, dict[str, float]] = {}
-        for method, (images, *sums) in zip(METHODS, self.sums, strict=True):
-            if images > 0:
-                psnr, psnr_square, ssim, ssim_square, seconds = (total / images for total in sums)
-                prefix = "" if method == "model" else f"{method}_"
-                headline |= {f"{prefix}psnr": psnr, f"{prefix}ssim": ssim}
-                for name, value in {
-                    "psnr_mean": psnr,
-                    "psnr_sd": max(psnr_square - psnr**2, 0) ** 0.5,
-                    "ssim_mean": ssim,
-                    "ssim_sd": max(ssim_square - ssim**2, 0) ** 0.5,
-                    "seconds": seconds,
-                }.items():
-                    table.setdefault(name, {})[method] = value
-        loss = {"loss": 10 ** (-max(headline["psnr"], 0) / 10)} if "psnr" in headline else {}
-        counts = {"samples": int(self.sums[0][0]), "data_range_hu": DATA_RANGE_HU}
-        return {**headline, **loss, **counts, **table}
+    @property
+    def samples(self) -> int:
+        return ratios.samples(self.scores[0, 0])
 
-    def intervals(self) -> Intervals:
-        found = {}
-        for method, (images, *sums) in zip(METHODS, self.sums, strict=True):
-            prefix = "" if method == "model" else f"{method}_"
-            found[f"{prefix}psnr"] = of_mean(sums[0], sums[1], images)
-            found[f"{prefix}ssim"] = of_mean(sums[2], sums[3], images)
-        return defined(found)
+    @property
+    def patients(self) -> int:
+        return ratios.patients(self.scores[0, 0])
+
+    def of_one_patient(self) -> Self:
+        return replace(self, scores=ratios.of_one_patient(self.scores))
+
+    def figures(self, min_samples: int = 1, min_cell: int = 1) -> Figures:
+        named: dict[str, Array] = {}
+        table: Metrics = {}
+        for index in np.flatnonzero(self.scores[:, 0, ratios.SAMPLES]):
+            method, images = METHODS[index], ratios.samples(self.scores[index, 0])
+            row = {}
+            for name, ratio, squares in zip(
+                SCORES, self.scores[index], self.squares[index], strict=True
+            ):
+                named[f"{method}_{name}".removeprefix("model_")] = ratio
+                row[f"{name}_mean"] = mean = ratio[ratios.TOTAL] / images
+                row[f"{name}_sd"] = max(squares / images - mean**2, 0) ** 0.5
+            for name, value in (row | {"seconds": self.seconds[index] / images}).items():
+                table.setdefault(name, {})[method] = float(value)
+        means = ratios.means(named)
+        loss = {"loss": 10 ** (-max(means["psnr"], 0) / 10)} if "psnr" in means else {}
+        counts = {"samples": self.samples, "data_range_hu": DATA_RANGE_HU}
+        return Figures(
+            metrics={**means, **loss, **counts, **table},
+            ranking=Ranking(
+                headline=SCORES, better={"psnr": "higher", "ssim": "higher", "loss": "lower"}
+            ),
+            intervals=defined({name: ratios.mean_interval(r) for name, r in named.items()}),
+            titles={"psnr_mean": "By method"},
+        )

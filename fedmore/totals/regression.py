@@ -1,67 +1,75 @@
 """Totals of a model with positive, real outputs."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, model_validator
 
-from fedmore.totals.base import Additive, Count, Metrics, Names, Sum, defined_ratios
-from fedmore.totals.intervals import Intervals, defined, of_correlation, of_mean
+from fedmore.figures import Figures, Ranking
+from fedmore.totals import ratios
+from fedmore.totals.base import Array, Totals, checked_names, defined_ratios
+from fedmore.totals.intervals import defined, of_correlation
 
 _NO_SPREAD = 1e-12
 """A variance below this share of the mean square is round-off."""
 
 
-class RegressionTotals(Additive):
-    kind: Literal["regression"] = "regression"
-    names: Names
-    samples: Count = Field(ge=1)
-    sums: list[list[Sum]]
-    """For each output: of x, y, x², y², xy and |x - y| / y, where y is true and x predicted."""
-    loss_sum: Sum
-    mape_squares: Sum = 0
-    """Of each sample's error in percent, averaged over the outputs."""
+@dataclass(frozen=True, eq=False)
+class RegressionTotals(Totals):
+    kind = "regression"
 
-    @model_validator(mode="after")
-    def _covers_each_output(self) -> Self:
-        if [len(row) for row in self.sums] != [6] * len(self.names):
-            raise ValueError("each output needs six sums")
-        return self
+    names: tuple[str, ...]
+    sums: Array
+    """For each output: of x, y, x², y², xy and |x - y| / y, where y is true and x predicted."""
+    loss: Array
+    mape: Array
+    """A ratio of each sample's error in percent, averaged over the outputs."""
 
     @classmethod
     def count(
         cls, names: Sequence[str], predicted: ArrayLike, true: ArrayLike, loss: float
     ) -> Self:
         x, y = np.asarray(predicted, np.float64), np.asarray(true, np.float64)
-        sums = np.stack([x, y, x * x, y * y, x * y, np.abs(x - y) / y], axis=-1).sum(0)
-        squares = np.square(100 * (np.abs(x - y) / y).mean(1)).sum()
+        errors = np.abs(x - y) / y
         return cls(
-            names=tuple(names),
-            samples=len(y),
-            sums=sums.tolist(),
-            loss_sum=loss * len(y),
-            mape_squares=squares,
+            checked_names(names),
+            np.stack([x, y, x * x, y * y, x * y, errors], axis=-1).sum(0),
+            np.array([loss * len(y)]),
+            ratios.of_patients(100 * errors.mean(1)),
         )
 
-    def metrics(self) -> Metrics:
-        x, y, xx, yy, xy, error = np.array(self.sums).T / self.samples
+    @property
+    def samples(self) -> int:
+        return ratios.samples(self.mape)
+
+    @property
+    def patients(self) -> int:
+        return ratios.patients(self.mape)
+
+    def of_one_patient(self) -> Self:
+        return replace(self, mape=ratios.of_one_patient(self.mape))
+
+    def figures(self, min_samples: int = 1, min_cell: int = 1) -> Figures:
+        x, y, xx, yy, xy, error = self.sums.T / self.samples
         varies = (xx - x * x > _NO_SPREAD * xx) & (yy - y * y > _NO_SPREAD * yy)
         spreads = np.sqrt(np.abs(xx - x * x)) * np.sqrt(np.abs(yy - y * y)) * varies
         correlations = zip(xy - x * y, spreads, strict=True)
-        return {
-            "mean_mape": float(100 * error.mean()),
-            "loss": self.loss_sum / self.samples,
-            "samples": self.samples,
-            "mape": dict(zip(self.names, (100 * error).tolist(), strict=True)),
-            "pearson": defined_ratios(dict(zip(self.names, correlations, strict=True))),
-        }
-
-    def intervals(self) -> Intervals:
-        metrics = self.metrics()
-        found = {
-            f"pearson/{n}": of_correlation(r, self.samples) for n, r in metrics["pearson"].items()
-        }
-        mape = of_mean(metrics["mean_mape"] * self.samples, self.mape_squares, self.samples)
-        return defined({"mean_mape": mape, **found})
+        pearson = defined_ratios(dict(zip(self.names, correlations, strict=True)))
+        worth = ratios.fewest_independent(self.mape)
+        intervals = {f"pearson/{name}": of_correlation(r, worth) for name, r in pearson.items()}
+        return Figures(
+            metrics={
+                "mean_mape": float(100 * error.mean()),
+                "loss": float(self.loss[0] / self.samples),
+                "samples": self.samples,
+                "mape": dict(zip(self.names, (100 * error).tolist(), strict=True)),
+                "pearson": pearson,
+            },
+            ranking=Ranking(
+                headline=("mean_mape",), better={"mean_mape": "lower", "loss": "lower"}
+            ),
+            intervals=defined({"mean_mape": ratios.mean_interval(self.mape), **intervals}),
+            titles={"mape": "By output; MAPE is in percent"},
+        )

@@ -28,6 +28,8 @@ STATISTICS = "statistics"
 _STATISTICS_BOUND = 2.0**82
 _STATISTICS_STEPS = tuple(2.0**power for power in range(52, -100, -21))
 """Means of squares span twice the range of their values, and variances need every digit."""
+_TOTALS_BOUND = 2.0**72
+"""Totals add unweighted, so their first word stays within 2^20 as well."""
 
 _BLOCK = 2**16
 
@@ -67,6 +69,10 @@ class Layout:
                 for name, value in model.state_dict().items()
             )
         )
+
+    @classmethod
+    def of_totals(cls, name: str, size: int) -> Self:
+        return cls((Slot(name, (size,), torch.float64, _TOTALS_BOUND, _STATISTICS_STEPS),))
 
     def with_statistics(self, size: int) -> Self:
         slot = Slot(STATISTICS, (size,), torch.float64, _STATISTICS_BOUND, _STATISTICS_STEPS)

@@ -6,6 +6,7 @@ from typing import Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from pydantic import Field
 
 from fedmore.errors import FedmoreError
 from fedmore.limits import MAX_DILUTION
@@ -15,7 +16,11 @@ from fedmore.validation import Strict
 
 IV_BYTES = 12
 
+Past = dict[str, tuple[str, ...]]
+"""For a job and each of its ancestors, the sites that have trained the model in it."""
+
 _VERSION = bytes([FORMAT_VERSION])
+_COUNT_DIGITS = 32
 
 
 class RejectedError(FedmoreError):
@@ -29,7 +34,12 @@ class Kind(StrEnum):
     INITIAL = "initial"
     LOCAL = "local"
     STATISTICS = "statistics"
+    TOTALS = "totals"
     UPDATE = "update"
+
+    @property
+    def is_mean(self) -> bool:
+        return self in {Kind.STATISTICS, Kind.UPDATE}
 
 
 class Subject(Strict):
@@ -39,6 +49,14 @@ class Subject(Strict):
     job: str
     settings_digest: str
     round: int
+
+
+class Thresholds(Strict):
+    """How coarse a site requires figures to be."""
+
+    min_samples: int
+    min_cell: int
+    exact: bool
 
 
 class Contribution(Strict):
@@ -51,11 +69,20 @@ class Contribution(Strict):
     min_sites: int
     """The fewest sites that it may be summed with, itself included."""
     parent: str | None
-    """The identity of the aggregate that it was trained from."""
+    """The identity of the aggregate that it was trained from, or what totals are of."""
+    past: Past = Field(default_factory=dict)
+    """Of the model that it began with."""
+    thresholds: Thresholds | None = None
 
     @classmethod
-    def alone(cls, site: str) -> Self:
-        return cls(site=site, samples=1, total=1, min_sites=1, parent=None)
+    def alone(cls, site: str, past: Past) -> Self:
+        return cls(site=site, samples=1, total=1, min_sites=1, parent=None, past=past)
+
+    @classmethod
+    def of_totals(cls, site: str, of: str, min_sites: int, thresholds: Thresholds) -> Self:
+        return cls(
+            site=site, samples=1, total=1, min_sites=min_sites, parent=of, thresholds=thresholds
+        )
 
 
 class Receipt(Strict):
@@ -67,7 +94,11 @@ class Receipt(Strict):
     """In hexadecimal of fixed width, so that a receipt's length says nothing about them."""
 
     def encrypt(self, key: SharedKey, iv: bytes) -> bytes:
-        body = self.model_dump_json().encode()
+        # Padded, so that its length does not show how many digits the counts have.
+        digits = len(f"{self.contribution.samples}{self.contribution.total}")
+        body = self.model_dump_json(exclude_defaults=True).encode() + b" " * (
+            _COUNT_DIGITS - digits
+        )
         return _VERSION + iv + AESGCM(key.derive("seal/receipt")).encrypt(iv, body, _VERSION)
 
     @classmethod
@@ -91,16 +122,13 @@ def check_together(receipts: Sequence[Receipt], subject: Subject, layout_digest:
     parts = [receipt.contribution for receipt in receipts]
     if len({part.site for part in parts}) != len(parts):
         raise RejectedError("a site is counted twice")
-    needed = max(
-        [
-            1 if subject.kind in {Kind.INITIAL, Kind.LOCAL} else 2,
-            *(part.min_sites for part in parts),
-        ]
-    )
+    needed = max([2 if subject.kind.is_mean else 1, *(part.min_sites for part in parts)])
     if len(parts) < needed:
         raise RejectedError(f"it has too few sites, {len(parts)} where {needed} are required")
     if len({part.parent for part in parts}) != 1:
         raise RejectedError("its updates were trained from different parents")
+    if subject.kind == Kind.TOTALS:
+        return 1
     if len({part.total for part in parts}) != 1:
         raise RejectedError("its sites were told different totals")
     samples, total = sum(part.samples for part in parts), parts[0].total

@@ -1,7 +1,7 @@
 """The CT task."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim import Optimizer
 
-from fedmore.totals import ReconstructionTotals, Totals, pool
-from tasks.base import Infer, Output, Task, Tensors
+from fedmore.totals import ReconstructionTotals, pool
+from tasks.base import Infer, Output, Score, Task, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
 from tasks.channels_last import with_channels_last
 from tasks.ct import dose
@@ -119,14 +119,12 @@ class Ct(Task[CtSettings]):
     def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> ReconstructionTotals:
         return _score("model", as_method(infer), *self.scanned(samples))
 
-    def evaluate_baselines(
-        self, tuning: Sequence[Tensors], samples: Iterable[Tensors], device: torch.device
-    ) -> Totals | None:
+    def baselines(self, tuning: Sequence[Tensors], device: torch.device) -> Score | None:
         if not self.settings.baselines:
             return None
         sinograms, images = self.scanned(tuning)
         methods = tune_baselines(sinograms.to(device), images, self.settings.geometry)
-        return pool(
+        return lambda samples: pool(
             _score(name, method, sinogram.to(device), image)
             for sinogram, image in (self.scanned([sample]) for sample in samples)
             for name, method in methods.items()

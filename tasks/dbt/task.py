@@ -1,6 +1,6 @@
 """The DBT task."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedmore.totals import Totals, pool
-from tasks.base import Infer, Output, Task, Tensors
+from tasks.base import Infer, Output, Score, Task, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
 from tasks.channels_last import with_channels_last
 from tasks.dbt.data.entries import MARKED, Entry
@@ -84,12 +84,10 @@ class Dbt(Task[DbtSettings]):
         views = list(map(View.from_sample, samples))
         return pool(map(score_reading, read_views(views, infer, self.settings)))
 
-    def evaluate_baselines(
-        self, tuning: Sequence[Tensors], samples: Iterable[Tensors], device: torch.device
-    ) -> Totals | None:
+    def baselines(self, tuning: Sequence[Tensors], device: torch.device) -> Score | None:
         if not self.settings.baselines:
             return None
-        return pool(score_baselines(View.from_sample(sample)) for sample in samples)
+        return lambda samples: pool(score_baselines(View.from_sample(one)) for one in samples)
 
     def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
         return self.predict_into(infer, paths, Output())

@@ -43,9 +43,17 @@ def infer_columns(settings: RiskSettings, tables: Sequence[Table]) -> dict[str, 
 
 
 def _can_predict(name: str, distinct: int, filled: int, numeric: bool, whole: bool) -> bool:
-    words = set(name.split("_"))
-    if distinct < 2 or (whole and distinct == filled > 100):
-        return False
+    return distinct > 1 and not could_identify(name, distinct, filled, numeric, whole)
+
+
+def could_identify(name: str, distinct: int, filled: int, numeric: bool, whole: bool) -> bool:
+    """Whether a column holds identifiers, dates or free text."""
+    if whole and distinct == filled > 100:
+        return True
     if numeric:
-        return not (whole and words & _IDENTIFYING_WORDS and distinct > max(filled / 4, MOST_CODES))
-    return distinct <= min(MOST_CATEGORIES, filled / 2)
+        return whole and is_named_as_identifier(name) and distinct > max(filled / 4, MOST_CODES)
+    return distinct > min(MOST_CATEGORIES, filled / 2)
+
+
+def is_named_as_identifier(name: str) -> bool:
+    return not _IDENTIFYING_WORDS.isdisjoint(name.split("_"))

@@ -1,12 +1,15 @@
-from typing import Annotated, Self
+from collections.abc import Collection
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from fedmore.errors import FedmoreError
+from fedmore.errors import FedmoreError, suggest
+from fedmore.offers import TableOffer
 from fedmore.settings import CommaSeparated, Rounds
 from tasks.intake.names import PATIENT_COLUMNS, SPLIT_COLUMNS, category_name, column_name
 from tasks.settings import BINARY_SCORES, BatchSize, LearningRate, LocalEpochs, TaskSettings
 
+LABELS = ("negative", "positive")
 NOT_PREDICTORS = {*PATIENT_COLUMNS, *SPLIT_COLUMNS}
 
 # These are only ever compared with a table's text.
@@ -21,6 +24,7 @@ class RiskSettings(TaskSettings):
     scores = (*BINARY_SCORES, "brier", "calibration_error")
     shape_the_model = ("columns", "categories", "zero_is_missing", "hidden_units")
     carry_over = ("target", "positive", "negative")
+    question_settings = (*carry_over, "columns", "categories", "zero_is_missing")
 
     rounds: Rounds = 30
     local_epochs: LocalEpochs = 2
@@ -63,5 +67,49 @@ class RiskSettings(TaskSettings):
         if not self.columns:
             raise FedmoreError(
                 "The task risk needs the setting columns, and categories for those with any.",
-                "At a site, 'fedmore data check risk TABLE' prints the options to give.",
+                "'fedmore job offers' lists the sites' columns, and prints the options to give.",
             )
+
+    def using_all_of(self, *offers: TableOffer) -> dict[str, Any]:
+        outcomes = [n for n in (self.target, *offers[0].outcomes) if n in offers[0].outcomes]
+        target, columns = next(iter(outcomes), self.target), []
+        categories: dict[str, list[str]] = {}
+        for name in offers[0].columns:
+            each = [offer.columns[name] for offer in offers if name in offer.columns]
+            kinds = {column.kind for column in each}
+            values = sorted({value for column in each for value in column.categories})
+            # Two codes work as well as a number.
+            is_category = "category" in kinds or (kinds == {"either"} and len(values) > 2)
+            fits = len(each) == len(offers) and not {"number", "category"} <= kinds
+            if fits and name != target and (values or not is_category):
+                columns.append(name)
+                categories |= {name: values} if is_category else {}
+        chosen: dict[str, Any] = {"target": target} if target != self.target else {}
+        if self.zero_is_missing:
+            chosen["zero_is_missing"] = [name for name in self.zero_is_missing if name in columns]
+        return {**chosen, "columns": columns, "categories": categories}
+
+    def misfit(self, offer: TableOffer) -> str | None:
+        if self.target not in offer.outcomes:
+            return f"It offers no outcome '{self.target}'. {_hint(self.target, offer.outcomes)}"
+        if others := _unlisted(offer.outcomes[self.target], self.positive + self.negative):
+            return f"Its outcome '{self.target}' also has {others}, for positive or negative."
+        for name in self.columns:
+            if not (column := offer.columns.get(name)):
+                return f"It offers no column '{name}'. {_hint(name, offer.columns)}"
+            if column.kind == ("number" if name in self.categories else "category"):
+                remedy = "Leave out" if name in self.categories else "Give"
+                return f"Its column '{name}' is {column.describe()}. {remedy} categories.{name}."
+            if name in self.categories and (
+                others := _unlisted(column.categories, self.categories[name])
+            ):
+                return f"Its column '{name}' also has {others}, for categories.{name}."
+        return None
+
+
+def _hint(name: str, offered: Collection[str]) -> str:
+    return suggest(name, offered) if offered else "It offers none."
+
+
+def _unlisted(offered: Collection[str], listed: Collection[str]) -> str:
+    return ", ".join(f"'{value}'" for value in offered if value not in listed)

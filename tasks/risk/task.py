@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.optim import Optimizer
 
 from fedmore.errors import FedmoreError
+from fedmore.offers import TableOffer
 from fedmore.totals import RiskTotals
 from tasks.base import Infer, Task, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
@@ -20,10 +21,9 @@ from tasks.intake.tables import Row
 from tasks.risk.features import encode, read_fields
 from tasks.risk.inference import infer_columns
 from tasks.risk.model import FURTHEST, RiskModel
-from tasks.risk.settings import RiskSettings
+from tasks.risk.offer import catalogue_within, offer_of
+from tasks.risk.settings import LABELS, RiskSettings
 from tasks.risk.synthetic import write_cohort
-
-LABELS = ("negative", "positive")
 
 _INPUTS = ("values", "present", "flags")
 
@@ -55,6 +55,12 @@ class Risk(Task[RiskSettings]):
         if not rows:
             raise FedmoreError(f"{path} has no row with an outcome.", f"Fill in {settings.target}.")
         return Catalogue.build(path, list(records_of(rows)), skipped)
+
+    def make_offer(self, path: Path, outcomes: Sequence[str], fewest: int) -> TableOffer:
+        return offer_of(self.settings, path, outcomes, fewest)
+
+    def scan_offered(self, path: Path, offer: TableOffer) -> Catalogue:
+        return catalogue_within(offer, self.settings, path)
 
     def _outcome(self, row: Row) -> str | None:
         settings, cell = self.settings, row.cells[self.settings.target]

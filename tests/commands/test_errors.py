@@ -62,7 +62,7 @@ def test_a_taken_monitoring_port(taken_port):
 
 def test_an_unreadable_image(angiograms, tmp_path):
     data = shutil.copytree(angiograms, tmp_path / "data")
-    assert fedmore_json("data", "check", "angiography", data)["usable"] == 60
+    assert fedmore_json("data", "check", "angiography", data)["usable"] == 108
     broken = data / "images" / "00007.png"
     broken.write_bytes(broken.read_bytes()[:500])
 

@@ -123,7 +123,7 @@ def test_skew_deals_every_patient_once_and_concentrates_labels(digits, alpha, le
 
 def test_folds_leave_the_datas_own_test_patients_alone(tmp_path):
     records = [Record(tmp_path, str(n // 2), "test" if n >= 160 else None) for n in range(200)]
-    folds = [fold(Catalogue.build(tmp_path, records, []), number, 4) for number in range(1, 5)]
+    folds = [fold(Catalogue.build(tmp_path, records, []), number, 4, b"") for number in range(1, 5)]
     tested = sorted(int(r.patient) for f in folds for r in f.records if r.split == "test")
     assert tested == [n // 2 for n in range(160)]
     assert all(len(f.records) == 160 and f.count("validation") for f in folds)

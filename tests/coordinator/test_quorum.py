@@ -1,24 +1,24 @@
 import pytest
 
-from coordinator.quorum import largest_group
-from fedmore.messages import Ready
-
-
-def sites(**minimums):
-    return {name: Ready(samples=10, min_sites=n, synthetic=False) for name, n in minimums.items()}
+from coordinator.quorum import holds_enough, largest_group
 
 
 @pytest.mark.parametrize(
-    ("present", "quorum", "total", "group"),
+    ("minimums", "quorum", "group"),
     [
-        (sites(a=3, b=3, c=3), 3, 30, "abc"),
-        (sites(a=2, b=2), 3, 30, ""),
-        (sites(a=2, b=3), 2, 30, ""),
-        (sites(a=2, b=2, c=4), 2, 30, "ab"),
-        (sites(a=2, b=3, c=4), 2, 30, ""),
-        (sites(a=2, b=2), 2, 200, "ab"),
-        (sites(a=2, b=2), 2, 201, ""),
+        ({"a": 3, "b": 3, "c": 3}, 3, "abc"),
+        ({"a": 2, "b": 2}, 3, ""),
+        ({"a": 2, "b": 3}, 2, ""),
+        ({"a": 2, "b": 2, "c": 4}, 2, "ab"),
+        ({"a": 2, "b": 3, "c": 4}, 2, ""),
     ],
 )
-def test_a_group_meets_the_quorum_each_minimum_and_a_tenth(present, quorum, total, group):
-    assert largest_group(present, quorum, total) == list(group)
+def test_a_group_meets_the_quorum_and_each_minimum(minimums, quorum, group):
+    assert largest_group(minimums, quorum) == list(group)
+
+
+def test_a_group_holds_a_tenth_of_the_samples_however_they_were_rounded():
+    # Two sites of 8 beside one of 142 hold a tenth. Beside one of 147 they do not.
+    assert holds_enough("ab", {"a": 10, "b": 10, "c": 140})
+    assert not holds_enough("ab", {"a": 10, "b": 10, "c": 145})
+    assert holds_enough("ab", {"a": 0, "b": 0})

@@ -14,8 +14,8 @@ from fedmore.errors import FedmoreError
 from fedmore.identity import Role
 from fedmore.limits import MAX_QUEUED_JOBS
 from fedmore.settings import JobSettings
-from fedmore.status import State
-from fedmore.totals import BinaryTotals
+from fedmore.status import Coverage, Result, State
+from fedmore.totals import BinaryTotals, pool
 
 SETTINGS = JobSettings(task="angiography")
 
@@ -30,13 +30,23 @@ def job(home):
     return Jobs(home.database).submit(SETTINGS, "olive")
 
 
+def scored(**logits):
+    totals = {site: BinaryTotals.count([logit], [1]) for site, logit in logits.items()}
+    return Result(
+        model="federated",
+        overall=pool(totals.values()).figures(),
+        coverage=Coverage(sites=list(totals), gaps={}),
+        by_site={site: each.figures() for site, each in totals.items()},
+    )
+
+
 def commit(home, job, number, logit=None):
     row = RoundRow(job=job, number=number, identity=str(number), word_count=1, sites=[])
     row.left_out, row.upload_bytes, row.started_at = {}, 1, 0
     history = History(home.database, job)
     history.commit(row, key_fingerprint="key", synthetic=False, contributors={})
     if logit is not None:
-        history.close(number, {"north": BinaryTotals.count([logit], [1])})
+        history.close(number, scored(north=logit))
     return history
 
 
@@ -45,17 +55,16 @@ def test_the_migrations_make_the_schema(home):
         assert not compare_metadata(MigrationContext.configure(session.connection()), Base.metadata)
 
 
-def test_the_last_the_last_verified_and_the_best_are_kept(home, job):
-    for number, logit in enumerate([None, 1, 5, 2, 3, None]):
+def test_the_last_the_last_verified_and_the_best_two_are_kept(home, job):
+    for number, logit in enumerate([None, 1, 5, 4, 2, 3, None]):
         history = commit(home, job, number, logit)
-    assert [row.number for row in history.kept()] == [2, 4, 5]
+    assert [row.number for row in history.kept()] == [2, 3, 5, 6]
 
 
 def test_a_round_does_not_become_the_best_by_a_hard_sites_absence(home, job):
-    easy, easier, hard = (BinaryTotals.count([logit], [1]) for logit in (2, 3, -3))
     commit(home, job, 0)
-    for number, totals in enumerate([{"a": easier, "b": hard}, {"a": easy}], 1):
-        commit(home, job, number).close(number, totals)
+    for number, result in enumerate([scored(easy=3, hard=-3), scored(easy=2)], 1):
+        commit(home, job, number).close(number, result)
     assert Jobs(home.database).get(job).best_round == 1
 
 
@@ -65,6 +74,29 @@ def test_falling_back_goes_to_the_last_good_aggregate_and_counts(home, job):
     assert (history.fall_back(3), history.last().number) == (1, 2)
     commit(home, job, 3)
     assert (history.fall_back(3), history.last().number) == (2, 2)
+
+
+def test_a_tie_goes_to_the_earlier_round(home, job):
+    for number, logit in enumerate([None, 1, 2, 2]):
+        commit(home, job, number, logit)
+    assert Jobs(home.database).get(job).best_round == 2
+
+
+def test_falling_back_from_the_best_round_gives_the_best_of_the_others(home, job):
+    for number, logit in enumerate([None, 1, 5, 2, 3, 9]):
+        history = commit(home, job, number, logit)
+    history.fall_back(5)
+    assert (Jobs(home.database).get(job).best_round, history.last().number) == (2, 4)
+    assert [row.number for row in history.kept()] == [2, 4]
+
+
+def test_a_rejection_at_the_test_keeps_the_later_rounds(home, job):
+    for number, logit in enumerate([None, 1, 9, 5, 2, 3]):
+        history = commit(home, job, number, logit)
+    history.fall_back(2)
+    row = Jobs(home.database).get(job)
+    assert (row.best_round, row.lost_rounds, history.rounds_done()) == (3, [2], 5)
+    assert [row.number for row in history.kept()] == [3, 4, 5]
 
 
 def test_nothing_is_recorded_for_a_cancelled_job(home, job):

@@ -96,9 +96,11 @@ def test_what_a_coordinator_binds(given, bound):
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("value", ["os:system", "/etc/passwd", "http://example.org/x"])
 def test_no_job_setting_can_name_code_a_path_or_a_url(task, value):
-    # These are free text, which is compared with a table's own and never opened or run.
+    # These are free text, which is shown or compared with a table's own, and never opened or run.
     names_in_tables = {"target", "positive", "negative", "columns", "zero_is_missing"}
-    for name in {*TASKS[task].settings.model_fields, "something_new"} - names_in_tables:
+    for name in (
+        {*TASKS[task].settings.model_fields, "something_new"} - names_in_tables - {"purpose"}
+    ):
         with pytest.raises(FedmoreError):
             resolve_settings({"task": task, name: value})
 

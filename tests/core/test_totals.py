@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 from sklearn import metrics
 
-from fedmore.totals import BinaryTotals, ClassTotals, RegressionTotals, RiskTotals, pool
+from fedmore.totals import BinaryTotals, ClassTotals, MeanTotals, RegressionTotals, RiskTotals, pool
 
 
 def test_auc_comes_from_pooled_histograms_not_from_a_mean():
@@ -71,3 +71,30 @@ def test_pooled_regression_metrics_match_numpy_and_skip_what_is_constant():
 def test_totals_of_different_things_do_not_add():
     with pytest.raises(ValueError, match="different things"):
         pool([BinaryTotals.count([1], [1]), RiskTotals.count([1], [1])])
+
+
+def test_a_score_says_which_way_is_better_or_has_no_direction():
+    lower = ["loss", "mse", "val_rmse", "mae_mm", "hd95", "surface_distance", "asd", "ece", "fpr"]
+    higher = ["dice", "auc", "mean_sensitivity", "map", "adhd_recall"]
+    scores = {name: [1.0] for name in [*lower, *higher, "gap", "fit", "error_free", "unknown"]}
+    totals = MeanTotals.count(
+        **scores, lower_is_better=["gap"], higher_is_better=["fit", "error_free"]
+    )
+    assert totals.figures().ranking.better == {
+        **dict.fromkeys([*lower, "gap"], "lower"),
+        **dict.fromkeys([*higher, "fit", "error_free"], "higher"),
+    }
+
+
+def test_a_score_may_be_undefined_and_have_a_value_for_each_class():
+    dice = [[0.2, np.nan], [0.4, 0.8], [np.nan, np.nan], [0.6, 1.0]]
+    found = MeanTotals.count(dice=dice, hd=[1, np.inf, 3, 5], classes=["liver", "tumour"]).metrics()
+    assert found["dice"] == pytest.approx((0.2 + 0.6 + 0.8) / 3)
+    assert found["dice_by_class"] == pytest.approx({"liver": 0.4, "tumour": 0.9})
+    assert (found["hd"], found["samples"]) == (3, 4)
+    assert found["samples_scored"] == {"dice": 3, "dice/liver": 3, "dice/tumour": 2, "hd": 3}
+
+
+def test_a_batchs_mean_is_not_counted_as_one_sample():
+    with pytest.raises(TypeError, match="dice is one number"):
+        MeanTotals.count(dice=0.7)

@@ -41,7 +41,7 @@ def stand_in_vgg(tmp_path, monkeypatch):
 
 
 def test_the_full_network_is_table_4_2_on_vggs_weights(stand_in_vgg):
-    weights = initial_weights(load_task({"task": "dbt", "preset": "full"}))
+    weights = initial_weights(load_task({"task": "dbt", "preset": "full"}), 0)
     assert sum(w.numel() for w in weights.values()) == 29_260_545
     encoder = [w for name, w in weights.items() if name.startswith("encoder")]
     theirs = stand_in_vgg.state_dict().values()
@@ -52,7 +52,7 @@ def test_a_narrow_encoder_gives_what_some_of_vggs_channels_give(stand_in_vgg, mo
     monkeypatch.setattr("tasks.dbt.encoder._PROBES", 2)
     task = load_task({"task": "dbt", "encoder": "vgg16"})
     model = task.build_model()
-    model.load_state_dict(initial_weights(task))
+    model.load_state_dict(initial_weights(task, 0))
     image = nn.functional.avg_pool2d(torch.randn(1, 1, 68, 68), 5, 1).expand(1, 3, 64, 64) * 5
     with torch.no_grad():
         own, theirs = model.encoder[0][:3](image), stand_in_vgg[:3](image)
@@ -91,7 +91,7 @@ def test_ciphertext_trains_and_searches_as_plaintext_does(key, view, stage):
     random, sample = np.random.default_rng(0), view.to_sample()
     batches = [task.collate([task.augment(sample, random) for _ in range(2)]) for _ in range(6)]
     batches = [{name: on_grid(x) for name, x in batch.items()} for batch in batches]
-    start = {name: on_grid(w) for name, w in initial_weights(task).items()}
+    start = {name: on_grid(w) for name, w in initial_weights(task, 0).items()}
     encrypted = EncryptedModel(task, key, start, torch.device("cpu"), seed=1)
     trained, plain = encrypted.train(batches, 0.0), train_plainly(task, start, batches, seed=1)
     assert bits(trained) == bits(plain) != bits(start)

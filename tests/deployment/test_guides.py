@@ -60,6 +60,8 @@ class Consortium:
         self.at_each_site("Join", self.share_key("Make the shared key", "federation.key"))
         assert "st-mary" in self.operator.follow("Join as an operator")
         self.at_each_site("Check")
+        assert "to train and test models" in self.sites[0].follow("See what you offer")
+        assert "Removed the data set" in self.sites[0].follow("Add or remove a data set")
 
     def train(self):
         careful = self.sites[0]
@@ -72,10 +74,11 @@ class Consortium:
         eventually(lambda: "approve" in (careful.home / "console").read_text(), "the question")
         careful.follow("Approve a job")
         assert "finished 2 rounds" in self.operator.follow("Watch it")
+        assert self.operator.follow("See what the sites offer").count("data set angiography") == 3
 
         outputs = self.at_each_site("Use the model")
         assert len(set(outputs)) == 1, "the same identity and the same predictions everywhere"
-        assert len(re.findall(r"\.png +[LR]CA +0\.\d+", outputs[0])) == 60
+        assert len(re.findall(r"\.png +[LR]CA +0\.\d+", outputs[0])) == 108
         models = [bits(ModelFile.read(s.home / "model.safetensors").weights) for s in self.sites]
         assert models[0] == models[1] == models[2]
 
@@ -104,6 +107,7 @@ def test_every_step_on_loopback_with_prometheus(tmp_path, angiograms):
             view = client.get(f"{page}api/view", headers={"Authorization": f"Bearer {token}"})
             assert "st-mary" in view.text
             consortium.operator.follow("Cancel a job")
+            assert "Rejected" in consortium.sites[0].follow("Reject a job")
             assert "is intact" in coordinator.follow("Remove a member")
             coordinator.stop()
             eventually(lambda: health("st-mary") == 503, "the site to notice")

@@ -3,20 +3,19 @@
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
 
 from fedmore.errors import FedmoreError
-from site_agent import training
+from site_agent import scoring
 from site_agent.dataset import Dataset
 from site_agent.settings import DataSource
 from site_agent.vault import Vault
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
 from tests.support.commands import error_of, eventually
-from tests.support.deployment import REPOSITORY, SITES, Deployment
+from tests.support.deployment import EXACT, REPOSITORY, SITES, Deployment
 from tests.support.plain import largest_difference
 from tests.support.strategies import datasets_of, federate_plainly
 
@@ -44,7 +43,9 @@ def deployment(tmp_path_factory):
         for seed, name in enumerate(SITES):
             data = folder / f"{name}-data"
             write_synthetic_data(load_task(SETTINGS), data, 12 + 6 * seed, seed)
-            deployment.enrol(name, min_samples=1).add_data("segmentation", DataSource(path=data))
+            deployment.enrol(name, min_samples=1, **EXACT).add_data(
+                "segmentation", DataSource(path=data)
+            )
             deployment.packages[name] = package
         deployment.start_sites()
         yield deployment
@@ -110,14 +111,14 @@ def test_a_site_without_it_or_with_another_version_says_so(deployment):
 def test_an_authors_slips_are_named(deployment, tmp_path):
     task, vault = load_task(SETTINGS), Vault.create(tmp_path / "vault", tmp_path / "key")
     catalogue = task.scan(deployment.folder / "north-data")
-    dataset = Dataset.prepare(vault, task, catalogue)
+    dataset = Dataset.prepare(vault, task, catalogue, str)
     task.evaluate = lambda infer, samples: {"dice": 1.0}
     with pytest.raises(TypeError, match="'evaluate' must return totals"):
-        training.evaluate(task, SimpleNamespace(infer=None), dataset, "train")
+        scoring.score(task, None, dataset, "train")
     task = load_task({**SETTINGS, "side": 8})
     task.prepare = lambda record: {"image": torch.zeros(1)}
     with pytest.raises(TypeError, match="'prepare' must yield"):
-        Dataset.prepare(vault, task, catalogue)
+        Dataset.prepare(vault, task, catalogue, str)
 
 
 def test_a_task_that_lacks_methods_is_refused_by_name(tmp_path, monkeypatch):

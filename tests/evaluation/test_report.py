@@ -1,4 +1,4 @@
-"""Reports of each kind of totals, and their confidence intervals."""
+"""Reports of each kind of totals."""
 
 import csv
 import json
@@ -6,16 +6,13 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from coordinator.report.charts import BOTTOM, LEFT, RIGHT, TOP, line_chart
 from coordinator.report.experiments import gather
 from coordinator.report.files import write_report
 from fedmore import totals as kinds
 from fedmore.errors import FedmoreError
-from fedmore.metrics import is_better
-from fedmore.status import JobRecord, JobStatus, Result, RoundReport
-from fedmore.totals.intervals import of_mean, wilson
+from fedmore.status import Coverage, JobRecord, JobStatus, Result, RoundReport
 
 RANDOM = np.random.default_rng(0)
 TRUE = RANDOM.uniform(1, 2, (30, 2))
@@ -32,8 +29,11 @@ TOTALS = {
 
 
 def record(totals, job="job", why="It was not connected.", **settings):
+    figures, coverage = totals.figures(), Coverage(sites=["a"], gaps={"b": why})
     status = JobStatus(
-        **dict.fromkeys(("test", "best_round", "evaluation")),
+        **dict.fromkeys(("test", "best_round", "evaluation", "coverage")),
+        ranking=figures.ranking,
+        lost_rounds=[],
         job=job,
         submitted_by="olive",
         submitted_at=datetime.now(UTC),
@@ -51,10 +51,13 @@ def record(totals, job="job", why="It was not connected.", **settings):
         seconds=1,
         sites=["a"],
         upload_bytes=9,
-        validation=totals.metrics(),
+        validation=figures.metrics,
+        validation_coverage=coverage,
         left_out={"b": why},
     )
-    results = [Result(model="federated", site="a", totals=totals)]
+    results = [
+        Result(model="federated", overall=figures, coverage=coverage, by_site={"a": figures})
+    ]
     return JobRecord(
         status=status,
         rounds=[row],
@@ -62,7 +65,7 @@ def record(totals, job="job", why="It was not connected.", **settings):
         contributors={},
         kept_rounds=[1],
         results=results,
-        validation={},
+        validation=None,
     )
 
 
@@ -70,7 +73,7 @@ def record(totals, job="job", why="It was not connected.", **settings):
 def test_each_kind_of_totals_has_its_plots_and_is_called_synthetic(tmp_path, plot):
     page, document, *_ = write_report(gather([record(TOTALS[plot])]), tmp_path / "r.html")
     assert plot in page.read_text()
-    assert "On synthetic test data" in page.read_text()
+    assert "On synthetic test data from 1 of 2 sites" in page.read_text()
     assert json.loads(document.read_text())["experiments"][0]["test"] == TOTALS[plot].metrics()
 
 
@@ -86,13 +89,13 @@ def test_users_text_stays_text_in_the_page_and_the_spreadsheets(tmp_path):
     assert not any(cell.startswith("=") for cell in cells)
 
 
-def test_folds_pool_and_other_jobs_are_named_by_what_differs():
+def test_folds_are_one_experiment_and_other_jobs_are_named_by_what_differs():
     records = [
         record(TOTALS["ROC"], f"j{s}{f}", folds=2, fold=f, seed=s) for s in (0, 1) for f in (1, 2)
     ]
-    found = [(e.title, e.overall().metrics()["samples"]) for e in gather(records)]
+    found = [(e.title, e.overall().samples) for e in gather(records)]
     assert found == [("seed=0", 6), ("seed=1", 6)]
-    assert gather(records[:1])[0].coverage == ", over only 1 of 2 folds"
+    assert gather(records[:1])[0].folds == ", over only 1 of 2 folds"
     with pytest.raises(FedmoreError, match="same patients"):
         gather([records[0], records[0]])
 
@@ -105,41 +108,15 @@ def test_a_chart_holds_any_values(values):
     assert ((points >= [LEFT, TOP]) & (points <= [RIGHT, BOTTOM])).all()
 
 
-def test_intervals_agree_with_scipy():
-    assert wilson(81, 263) == pytest.approx(stats.binomtest(81, 263).proportion_ci(method="wilson"))
-    for values in (TRUE[:, 0], TRUE[:5, 1]):
-        expected = stats.ttest_1samp(values, 0).confidence_interval()
-        assert of_mean(values.sum(), values @ values, len(values)) == pytest.approx(
-            expected, rel=1e-3
-        )
-    intervals = TOTALS["MAPE"].intervals()
-    expected = stats.pearsonr(PREDICTED[:, 0], TRUE[:, 0]).confidence_interval()
-    assert intervals["pearson/a"] == pytest.approx(expected)
-    errors = 100 * np.abs(PREDICTED / TRUE - 1).mean(1)
-    assert intervals["mean_mape"] == pytest.approx(
-        stats.ttest_1samp(errors, 0).confidence_interval(), rel=1e-4
+def test_a_missing_site_is_named_wherever_a_figure_stands(tmp_path):
+    page, document, table, rounds = write_report(
+        gather([record(TOTALS["ROC"])]), tmp_path / "r.html"
     )
-
-
-def test_the_interval_of_auc_covers_the_truth_95_times_in_100():
-    random, truth, labels = (
-        np.random.default_rng(0),
-        stats.norm.cdf(1.5 / 2**0.5),
-        np.arange(120) < 40,
-    )
-    draws = (random.normal(1.5 * labels) for _ in range(1000))
-    ends = np.array(
-        [kinds.BinaryTotals.count(logits, labels).intervals()["auc"] for logits in draws]
-    )
-    assert ((ends[:, 0] < truth) & (truth < ends[:, 1])).mean() == pytest.approx(0.95, abs=0.02)
-
-
-def test_a_scores_name_says_which_way_is_better():
-    lower = ["loss", "mse", "val_rmse", "mae_mm", "hd95", "surface_distance", "errors"]
-    higher = ["dice", "auc", "mean_sensitivity", "map", "adhd_recall"]
-    assert [name for name in lower + higher if is_better(name, 1, 2)] == lower
-
-
-def test_a_batchs_mean_is_not_counted_as_one_sample():
-    with pytest.raises(TypeError, match="dice is one number"):
-        kinds.MeanTotals.count(dice=0.7)
+    for path in (page, document, table):
+        assert "1 of 2 sites" in path.read_text()
+        assert "all sites" not in path.read_text()
+    assert "validation AUC, from 1 of 2 sites" in page.read_text()
+    assert json.loads(document.read_text())["experiments"][0]["gaps"] == [
+        {"model": "federated", "site": "b", "reason": "It was not connected."}
+    ]
+    assert next(csv.DictReader(rounds.open()))["validation_sites"] == "a"

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import statistics
 
 import pytest
 import torch
@@ -65,7 +66,7 @@ def test_a_best_round_cannot_be_picked_without_validation_figures(deployment):
         deployment.configure(site, min_samples=50)
     job = deployment.submit(**deployment.risk, best_by="auc")
     status = deployment.wait_for(job, lambda status: status.state == State.FAILED)
-    assert "enough validation samples" in status.detail
+    assert "enough validation patients" in status.detail
 
 
 def test_a_kept_round_is_evaluated_later_at_a_site_that_never_trained(deployment):
@@ -175,11 +176,10 @@ def test_local_models_cross_sites_only_with_consent_and_through_a_restart(deploy
     deployment.restart("coordinator")
     deployment.set_fault("west", "")
     deployment.finish(job)
-    results = {(r.model, r.site): r.totals for r in deployment.operator.record(job).results}
-    assert results.keys() == {
-        *((model, site) for model in ("federated", "south alone") for site in SITES),
-        *((f"{site} alone", site) for site in SITES),
-    }
+    results = {r.model: r.by_site for r in deployment.operator.record(job).results}
+    assert {model: tuple(by_site) for model, by_site in results.items()} == dict.fromkeys(
+        ("federated", "alone", "south alone"), SITES
+    )
     assert [len(deployment.audit(s, "sent_model", job=job, local=True)) for s in SITES] == [0, 1, 0]
     eventually(lambda: not stored.exists(), "the local model to be discarded")
 
@@ -191,7 +191,7 @@ def test_local_models_cross_sites_only_with_consent_and_through_a_restart(deploy
         batches = training.training_batches(task, datasets["south"], seed)
         weights = train_plainly(task, weights, batches, seed, (number - 1) / 3)
     for site in SITES:
-        found = results["south alone", site].metrics()["loss"]
+        found = results["south alone"][site].metrics["loss"]
         assert found == pytest.approx(plain_loss(task, weights, datasets[site]), rel=1e-4)
 
 
@@ -201,10 +201,14 @@ def test_cross_validation_tests_each_patient_once(deployment, tmp_path):
     )
     submit = "job", "submit", "risk", "--rounds=1", f"--set=columns={columns}", "--set=folds=3"
     jobs = fedmore_json(*submit, operator(deployment))["jobs"]
-    counts = [deployment.finish(job).status.test["samples"] for job in jobs]
+    tests = [deployment.finish(job).status.test for job in jobs]
+    counts, aucs = ([test[name] for test in tests] for name in ("samples", "auc"))
     fedmore("job", "report", *jobs, "--out", tmp_path / "cv.html", operator(deployment))
     (experiment,) = json.loads((tmp_path / "cv.json").read_text())["experiments"]
     assert experiment["test"]["samples"] == sum(counts) == sum(SIZES.values())
+    assert experiment["test"]["auc"] == pytest.approx(statistics.mean(aucs))
+    assert experiment["spreads"]["auc"] == pytest.approx(statistics.stdev(aucs))
+    assert "mean and standard deviation" in (tmp_path / "cv.html").read_text()
     rows = csv.DictReader((tmp_path / "cv.csv").open())
     assert {
         r["site"]: int(r["value"]) for r in rows if r["metric"] == "samples"

@@ -14,8 +14,8 @@ from tests.support.plain import bits
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        ("nan", "diverged"),
-        ("1000", "beyond ±8"),
+        ("nan", "diverged or left its range"),
+        ("1000", "diverged or left its range"),
         ("memory", "out of memory"),
         ("crash", "unexpected error"),
     ],

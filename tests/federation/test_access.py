@@ -31,6 +31,8 @@ CALLS = {
     "Upload": lambda c: SitesStub(c).Upload(iter([pb.UploadPart()])),
     "Download": lambda c: list(SitesStub(c).Download(pb.AggregateName())),
     "Brief": lambda c: SitesStub(c).Brief(pb.JobName()),
+    "Announce": lambda c: SitesStub(c).Announce(pb.Document()),
+    "Offers": lambda c: list(JobsStub(c).Offers(pb.Empty())),
     "Submit": lambda c: JobsStub(c).Submit(pb.Document()),
     "Report": lambda c: JobsStub(c).Report(pb.ReportRequest()),
     "List": lambda c: JobsStub(c).List(pb.Empty()),
@@ -41,8 +43,8 @@ CALLS = {
     "PushMessages": lambda c: FleetStub(c).PushMessages(fleet_pb2.PushMessagesRequest()),
 }
 FOR_MEMBERS = {"Renew", "Greet"}
-FOR_SITES = {"Attend", "Upload", "Download", "Brief", "PullMessages", "PushMessages"}
-FOR_OPERATORS = {"Submit", "Report", "List", "Cancel", "Evaluate", "Record"}
+FOR_SITES = {"Attend", "Upload", "Download", "Brief", "Announce", "PullMessages", "PushMessages"}
+FOR_OPERATORS = {"Submit", "Report", "List", "Cancel", "Evaluate", "Record", "Offers"}
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ from fedmore.sealed import Sealed, identity
 from fedmore.status import State
 from site_agent import fleet, transfer
 from tests.support.commands import error_of, eventually, fedmore, fedmore_json
-from tests.support.deployment import SITES, Deployment
+from tests.support.deployment import EXACT, SITES, Deployment
 from tests.support.plain import bits
 
 
@@ -72,7 +72,7 @@ def test_the_order_of_more_does_not_change_the_model(deployment):
 
 def test_totals_of_too_few_samples_stay_at_the_site(deployment):
     assert deployment.finish(deployment.submit(local_epochs=0)).status.test is None
-    deployment.configure("north", min_samples=1)
+    deployment.configure("north", min_samples=1, **EXACT)
     job = deployment.submit(local_epochs=0)
     test = deployment.finish(job).status.test
     (sent,) = deployment.audit("north", "sent_totals", job=job, split="test")
@@ -99,7 +99,6 @@ def test_a_job_waits_for_approval_and_says_so(deployment):
 @pytest.mark.parametrize(
     ("settings", "cause", "reason"),
     [
-        ({"data": {}}, Cause.POLICY, "offers no data"),
         ({"min_samples": 500}, Cause.DATA, "fewer than 500"),
         ({"data": {"angiography": {"path": "/secret/ward"}}}, Cause.DATA, "cannot read its data"),
         ({"min_site": 3}, Cause.POLICY, "settings file has a mistake"),

@@ -17,7 +17,7 @@ from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
 from tests.support.commands import error_of, fedmore, fedmore_json
 from tests.support.ct import SMALL
-from tests.support.deployment import SITES, Deployment
+from tests.support.deployment import EXACT, SITES, Deployment
 from tests.support.plain import largest_difference, on_grid, train_plainly, weighted_mean
 
 
@@ -26,7 +26,7 @@ def deployment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
     with Deployment(folder) as deployment:
         for name in SITES:
-            deployment.enrol(name)
+            deployment.enrol(name, **EXACT)
         deployment.start_sites()
         yield deployment
 

@@ -47,7 +47,7 @@ def test_samples_come_back_as_prepared_and_follow_their_source(vault, angiograms
     record = next(record for record in catalogue.records if record.split == "train")
 
     def first_sample():
-        return next(Dataset.prepare(vault, TASK, catalogue).samples("train", [0]))["input"]
+        return next(Dataset.prepare(vault, TASK, catalogue, str).samples("train", [0]))["input"]
 
     before = first_sample()
     assert torch.equal(before, next(TASK.prepare(record))["input"])
@@ -61,14 +61,14 @@ def test_samples_come_back_as_prepared_and_follow_their_source(vault, angiograms
 
 def test_damaged_samples_are_refused_and_then_made_again(vault, angiograms):
     catalogue = even_part(TASK.scan(angiograms), 1, 10)
-    dataset = Dataset.prepare(vault, TASK, catalogue)
+    dataset = Dataset.prepare(vault, TASK, catalogue, str)
     with vault.path("samples.angiography").open("r+b") as file:
         file.seek(100)
         file.write(bytes(400_000))
     everything = range(dataset.count("train"))
     with pytest.raises(DamagedVaultError):
         list(dataset.samples("train", everything))
-    again = Dataset.prepare(vault, TASK, catalogue)
+    again = Dataset.prepare(vault, TASK, catalogue, str)
     assert len(list(again.samples("train", everything))) == catalogue.count("train")
 
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import psutil
-import tomli_w
+import tomlkit
 
 from coordinator.home import CoordinatorHome
 from coordinator.store.history import History
@@ -24,18 +24,23 @@ from fedmore.status import State
 from fedmore.validation import read_toml
 from site_agent.export import export_model
 from site_agent.home import SiteHome
+from site_agent.policy.secrets import fix_secrets
 from site_agent.settings import DataSource
 from tasks.registry import resolve_settings
 from tests.support.commands import eventually, is_alive
 
 SITES = ("north", "south", "west")
+EXACT = {"min_cell": 1, "exact_figures": True, "free_questions": 1000}
+"""For a site whose figures a test compares with its own arithmetic."""
 REPOSITORY = Path(__file__).parents[2]
 
 
 class Deployment:
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, repeatable=True, **settings):
+        """If `repeatable`, its sites have a simulation's splits and initial models."""
         self.folder = folder
         self.key = SharedKey.generate()
+        self._repeatable = repeatable
         options = {"address": str(free_loopback_address()), "monitor": "off", "dashboard": "off"}
         options |= settings
         self.home = CoordinatorHome.create(folder / "coordinator", options)
@@ -81,6 +86,8 @@ class Deployment:
     def enrol(self, name, key=None, **settings):
         options = {"monitor": "off", "threads": 1, "device": "cpu", **settings}
         home = SiteHome.create(self.folder / name, self.invite(name), key or self.key, options)
+        if self._repeatable:
+            fix_secrets(home.vault)
         self.sites[name] = home
         return home
 
@@ -131,7 +138,7 @@ class Deployment:
 
     def configure(self, name, **changes):
         path = self.sites[name].settings_file
-        write_atomically(path, tomli_w.dumps(read_toml(path) | changes).encode())
+        write_atomically(path, tomlkit.dumps(read_toml(path) | changes).encode())
 
     def set_fault(self, name, fault):
         (self.folder / name / "fault").write_text(fault)

@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 from coordinator.settings import CoordinatorSettings
+from fedmore.offers import Column
 from fedmore.operator import MemberSettings
-from site_agent.settings import DataSource, SiteSettings
+from site_agent.settings import DataSource, SiteSettings, StatedOffer
 from tasks.registry import TASKS
 from tasks.settings import TaskSettings
 
@@ -51,7 +52,9 @@ def render():
     sections = [
         INTRODUCTION,
         f"## Site\n\n`site.toml`:\n\n{table(SiteSettings)}",
-        f"Under each `[data.TASK]`, at the end of the file:\n\n{table(DataSource)}",
+        f"Under each `[data.NAME]`, at the end of the file:\n\n{table(DataSource)}",
+        f"Under `[data.NAME.offer]`:\n\n{table(StatedOffer)}",
+        f"For each of the offer's columns:\n\n{table(Column)}",
         f"## Coordinator\n\n`coordinator.toml`, read at the start:\n\n{table(CoordinatorSettings)}",
         f"## Operator\n\n`operator.toml`:\n\n{table(MemberSettings)}",
         "## Jobs\n\nEvery task has these. Its own table adds to them, or changes a default.\n",

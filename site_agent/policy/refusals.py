@@ -26,10 +26,9 @@ def _classify(error: BaseException) -> tuple[Cause, str]:
         return error.cause, str(error)
     if isinstance(error, RejectedError | DamagedError):
         return Cause.AGGREGATE, str(error)
-    if isinstance(error, OutOfRangeError):
-        return Cause.OUT_OF_RANGE, str(error)
-    if isinstance(error, DivergedError):
-        return Cause.DIVERGED, "Training diverged to NaN or infinity. Try a lower learning_rate."
+    if isinstance(error, DivergedError | OutOfRangeError):
+        # Which of the two it was, and in which tensor, would say more of the data.
+        return Cause.DIVERGED, "Training diverged or left its range. Try a lower learning_rate."
     if isinstance(error, UnreachableError):
         return Cause.TRANSFER, "A transfer broke off."
     if isinstance(error, RefusedError):

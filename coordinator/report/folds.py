@@ -1,0 +1,99 @@
+"""The results of a cross-validation's folds as one: their mean, and their spread."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from fedmore.figures import Confusion, Curve, Figures, Metrics, flattened
+from fedmore.status import Coverage, Result
+
+_CONSTANTS = {"data_range_hu"}
+
+
+def over_folds(results: Mapping[int, Result]) -> Result:
+    """By the fold's number. A site counts as covered only if it is in every fold."""
+    first, *others = results.values()
+    if not others:
+        return first
+    reasons: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    by_site = defaultdict(list)
+    for number, result in results.items():
+        for site, why in result.coverage.gaps.items():
+            reasons[site][why].append(str(number))
+        for site, figures in result.by_site.items():
+            by_site[site].append(figures)
+    gaps = {
+        site: " ".join(f"In fold {', '.join(folds)}: {why}" for why, folds in reasons[site].items())
+        for site in sorted(reasons)
+    }
+    everywhere = set.intersection(*(set(result.coverage.sites) for result in results.values()))
+    for site in {s for r in results.values() for s in r.coverage.sites} - everywhere - gaps.keys():
+        gaps[site] = "It is not in every fold."
+    pooled = [result.overall for result in results.values() if result.overall]
+    snapshots = defaultdict(set)
+    for site, digest in (item for r in results.values() for item in r.snapshots.items()):
+        snapshots[site].add(digest)
+    return Result(
+        model=first.model,
+        overall=_mean(pooled) if pooled else None,
+        coverage=Coverage(sites=sorted(everywhere), gaps=gaps),
+        by_site={site: _mean(by_site[site]) for site in sorted(by_site)},
+        snapshots={site: " and ".join(sorted(digests)) for site, digests in snapshots.items()},
+    )
+
+
+def _mean(folds: Sequence[Figures]) -> Figures:
+    """Scores are averaged, and counts added. A table's row must be in every fold."""
+    each = [flattened(figures.metrics) for figures in folds]
+    metrics: Metrics = {}
+    spreads: dict[str, float] = {}
+    for name in dict.fromkeys(name for found in each for name in found):
+        values, (head, _, key) = (
+            [found[name] for found in each if name in found],
+            name.partition("/"),
+        )
+        if key and len(values) < len(each):
+            continue
+        if isinstance(values[0], int):
+            value: Any = values[0] if name in _CONSTANTS else sum(values)
+        else:
+            value = fmean(values)
+            spreads |= {name: stdev(values)} if values[1:] else {}
+        metrics[head] = metrics.get(head, {}) | {key: value} if key else value
+    confusion = _added([figures.confusion for figures in folds if figures.confusion])
+    if confusion and "confusion" in folds[0].metrics:
+        metrics["confusion"] = confusion.counts
+    return Figures(
+        metrics=metrics,
+        ranking=folds[0].ranking,
+        spreads=spreads,
+        titles=folds[0].titles,
+        curves=_overlaid(folds),
+        confusion=confusion,
+    )
+
+
+def _added(matrices: Sequence[Confusion]) -> Confusion | None:
+    if len({matrix.names for matrix in matrices}) != 1:
+        return None
+    counts = np.sum([matrix.counts for matrix in matrices], axis=0)
+    return Confusion(names=matrices[0].names, counts=counts.tolist())
+
+
+def _overlaid(folds: Sequence[Figures]) -> list[Curve]:
+    """Each fold's first line, which is the model's."""
+    alike = defaultdict(list)
+    for curve in (curve for figures in folds for curve in figures.curves):
+        alike[curve.title].append(curve)
+    return [
+        curves[0].model_copy(
+            update={
+                "title": f"{title}, a line for each fold",
+                "lines": {str(n): next(iter(c.lines.values())) for n, c in enumerate(curves, 1)},
+            }
+        )
+        for title, curves in alike.items()
+    ]

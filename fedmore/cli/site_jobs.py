@@ -1,0 +1,63 @@
+"""A site's jobs, as its administrator sees them."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fedmore.cli.output import say
+from fedmore.identity import Credential
+from fedmore.rpc.connection import CREDENTIAL_FILE, RefusedError, UnreachableError
+from fedmore.status import State
+from site_agent.home import SiteHome
+from site_agent.policy.explanation import explain
+from site_agent.transfer import job_brief
+
+
+def job_rows(home: SiteHome) -> list[dict[str, Any]]:
+    ledger, settings = home.ledger, home.read_settings()
+    site, entries = Credential.load(home.keys / CREDENTIAL_FILE).name, ledger.entries()
+    known, rows = states(home, entries), []
+    for job, entry in entries.items():
+        hold, is_rejected = entry.hold, ledger.is_rejected(job)
+        is_approved = ledger.is_approved(job, hold.snapshot if hold else "")
+        rows.append(
+            {
+                "job": job,
+                "state": known.get(job),
+                "round": entry.highest.round if entry.highest else 0,
+                "approved": is_approved,
+                "rejected": is_rejected,
+                "waits_because": hold.why if hold and not (is_approved or is_rejected) else None,
+                **entry.model_dump(include={"asked_by", "purpose", "evaluates", "settings"}),
+                "explanation": list(explain(entry, settings, site)),
+            }
+        )
+    return rows
+
+
+def say_jobs(rows: Sequence[dict[str, Any]]) -> None:
+    for row in rows:
+        job, state, why = row["job"], row["state"], row["waits_because"]
+        reached = f"this site has round {row['round']}"
+        if row["rejected"] or why:
+            reached = "rejected" if row["rejected"] else "not approved"
+        elif row["evaluates"]:
+            reached = f"an evaluation of {row['evaluates']}"
+        say(f"{job}: {state or 'state unknown'}, {reached}")
+        if not (state and state.has_ended):
+            say("\n".join(f"  {line}" for line in row["explanation"]))
+            if why:
+                say(f"  It waits for you, because {why}.")
+                say(f"  Run 'fedmore site approve {job}' or 'fedmore site reject {job}'.")
+    if not rows:
+        say("This site has not been asked to take part in any job.")
+
+
+def states(home: SiteHome, names: Iterable[str]) -> dict[str, State]:
+    """As far as the coordinator can be asked."""
+    found = {}
+    with suppress(UnreachableError), home.connect() as connection:
+        for name in names:
+            with suppress(RefusedError):
+                found[name] = job_brief(connection, name).state
+    return found

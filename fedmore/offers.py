@@ -1,0 +1,53 @@
+"""What a site tells the coordinator of its data sets. Jobs are checked against this alone."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from fedmore.validation import Name, Strict
+
+Text = Annotated[str, Field(min_length=1, max_length=80, coerce_numbers_to_str=True)]
+Values = Annotated[tuple[Text, ...], Field(max_length=100)]
+
+
+class Column(Strict):
+    kind: Literal["number", "category", "either"]
+    """How a job may use it: as a number, as a category, or either way."""
+    categories: Values = ()
+    """The values that `min_samples` patients share. A job must list each."""
+    missing: Values = ()
+    """Codes that stand for not measured, in every job."""
+
+    def describe(self) -> str:
+        kind = {"either": "number or category"}.get(self.kind, self.kind)
+        values = f" ({', '.join(self.categories)})" if self.categories else ""
+        missing = f"; {' or '.join(self.missing)} means missing" if self.missing else ""
+        return f"a {kind}{values}{missing}"
+
+
+class TableOffer(Strict):
+    outcomes: dict[Text, Values] = Field(default_factory=dict, max_length=100)
+    """For a table: the columns that a job may predict, with their values."""
+    columns: dict[Text, Column] = Field(default_factory=dict, max_length=1000)
+    """For a table: the columns that a job may predict from."""
+
+
+class Offer(TableOffer):
+    task: Name
+    evaluate_only: bool
+
+    def describe(self, name: str) -> Iterator[str]:
+        use = "only to test models" if self.evaluate_only else "to train and test models"
+        yield f"The data set {name} is offered for the task {self.task}, {use}."
+        for outcome, values in self.outcomes.items():
+            yield f"  A job may predict {outcome}" + f" ({', '.join(values)})" * bool(values) + "."
+        if self.columns:
+            yield "  It may predict from these columns, and no others:"
+            yield from (f"    {name}: {column.describe()}" for name, column in self.columns.items())
+
+
+Offers = dict[Name, Offer]
+"""One site's, by the data set's name."""
+OFFERS: TypeAdapter[Offers] = TypeAdapter(Offers)
+FEDERATION_OFFERS: TypeAdapter[dict[str, Offers]] = TypeAdapter(dict[str, Offers])

@@ -1,0 +1,88 @@
+"""Whether this site takes part in what it is asked to do."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fedmore.errors import FedmoreError
+from fedmore.messages import Cause, DeclinedError, Instruction
+from fedmore.settings import JobSettings
+from fedmore.validation import validate
+from site_agent.home import SiteHome
+from site_agent.policy import offers, questions
+from site_agent.policy.approval import Request
+from site_agent.settings import DataSource, SiteSettings
+from tasks.base import Task
+from tasks.registry import find, is_installed, load_task
+
+
+@dataclass(frozen=True)
+class Admitted:
+    request: Request
+    task: Task[Any]
+    source: DataSource
+    trains: bool
+    settings: SiteSettings
+
+
+def admit(instruction: Instruction, home: SiteHome, site: str, key_fingerprint: str) -> Admitted:
+    """No data has been read for the job before this returns, so no refusal here depends on a row.
+
+    The settings file is read each time, so that an edit needs no restart.
+    """
+    try:
+        settings = home.read_settings()
+    except FedmoreError as error:
+        raise DeclinedError(Cause.POLICY, "The site's settings file has a mistake.") from error
+    task, source = _load_offered_task(instruction.settings, settings)
+    if instruction.key_fingerprint != key_fingerprint:
+        raise DeclinedError(
+            Cause.KEY,
+            f"The site holds the shared key {key_fingerprint}, and the job's sites hold "
+            f"{instruction.key_fingerprint:.16}. Give all sites one key with 'fedmore site rekey'.",
+        )
+    request = Request.record(home.ledger, instruction, task.settings)
+    request.require_not_rejected()
+    source = offers.require_fit(home, task.settings, source, has_begun=bool(request.entry.pin))
+    trains = not source.evaluate_only and site not in task.settings.evaluation_sites
+    if settings.require_approval:
+        request.require_approval("this site approves every job (require_approval)")
+    try:
+        task.require_resources()
+    except FedmoreError as error:
+        raise DeclinedError(Cause.POLICY, str(error)) from None
+    questions.admit(home.vault, request, task.settings, trains, settings.free_questions)
+    return Admitted(request, task, source, trains, settings)
+
+
+def _load_offered_task(
+    values: dict[str, Any], settings: SiteSettings
+) -> tuple[Task[Any], DataSource]:
+    """A task's code is imported only if the administrator has added data for it."""
+    try:
+        job = validate(JobSettings, values, "the job's settings")
+        if not is_installed(job.task):
+            raise DeclinedError(Cause.POLICY, "The site has not installed this task's package.")
+        source = offers.require_data_set(job, settings)
+        _check_package(job.task, values.get("package", ""))
+        task = load_task(values)
+        task.settings.require_complete()
+    except DeclinedError:
+        raise
+    except FedmoreError as error:
+        # It speaks of the job's settings alone, which the coordinator has.
+        raise DeclinedError(Cause.SETTINGS, str(error)) from None
+    return task, source
+
+
+def _check_package(task: str, wanted: object) -> None:
+    try:
+        installed = find(task).package
+    except FedmoreError as error:
+        reason = "The site cannot load this task's package. Its log has the details."
+        raise DeclinedError(Cause.POLICY, reason) from error
+    if installed != wanted:
+        raise DeclinedError(
+            Cause.POLICY,
+            f"The job needs {wanted!s:.200}, and the site runs {installed}. "
+            "Install the same version everywhere, and restart the agent.",
+        )

@@ -1,0 +1,40 @@
+"""Holding a job, or a later evaluation of it, until the site's administrator has decided."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from fedmore.messages import Cause, DeclinedError, Instruction
+from fedmore.settings import JobSettings
+from site_agent.ledger import Entry, Hold, Ledger
+
+
+@dataclass(frozen=True)
+class Request:
+    ledger: Ledger
+    name: str
+    """What the administrator decides on: the job, or the later evaluation."""
+    job: str
+
+    @classmethod
+    def record(cls, ledger: Ledger, instruction: Instruction, settings: JobSettings) -> Self:
+        job, later, operator = instruction.job, instruction.later, instruction.asked_by
+        ledger.admit(job, settings, "" if later else operator, settings.purpose)
+        if later:
+            ledger.admit(later.name, settings, operator, later.purpose, evaluates=job)
+        return cls(ledger, later.name if later else job, job)
+
+    @property
+    def entry(self) -> Entry:
+        return self.ledger.entry(self.name)
+
+    def require_not_rejected(self) -> None:
+        if any(map(self.ledger.is_rejected, {self.name, self.job})):
+            raise DeclinedError(Cause.REJECTED, "The site's administrator has rejected this job.")
+
+    def require_approval(self, why: str, snapshot: str = "", tell_operator: bool = False) -> None:
+        """Approving a job approves its later evaluations, but not on another snapshot."""
+        if any(self.ledger.is_approved(name, snapshot) for name in {self.name, self.job}):
+            return
+        self.ledger.note_hold(self.name, Hold(why=why, snapshot=snapshot))
+        reason = f"The site's administrator has yet to run 'fedmore site approve {self.name}'"
+        raise DeclinedError(Cause.APPROVAL, reason + f": {why}" * tell_operator + ".")

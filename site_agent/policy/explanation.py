@@ -1,0 +1,62 @@
+"""What a job would do at this site, in words for the administrator who decides on it."""
+
+import json
+from collections.abc import Iterator
+
+from fedmore.errors import FedmoreError
+from fedmore.messages import COUNT_STEP
+from site_agent.ledger import Entry
+from site_agent.policy.offers import require_data_set
+from site_agent.settings import SiteSettings
+from tasks.registry import resolve_settings
+from tasks.settings import TaskSettings
+
+_SAID_IN_WORDS = {"task", "dataset", "purpose", "folds", "fold", "start_aggregate", "ancestors"}
+
+
+def explain(entry: Entry, settings: SiteSettings, site: str) -> Iterator[str]:
+    """The operator's name and the purpose are the coordinator's word."""
+    purpose = f'for this purpose: "{entry.purpose}"' if entry.purpose else "and gave no purpose."
+    yield f"{entry.asked_by or 'An operator'} asked for it, {purpose}"
+    try:
+        job = resolve_settings(entry.settings)
+        source = require_data_set(job, settings)
+    except FedmoreError as error:
+        yield f"The site cannot take part. {error}"
+        return
+    trains = not source.evaluate_only and site not in job.evaluation_sites
+    learns = trains and not entry.evaluates
+    model = f"the model of {entry.evaluates}" if entry.evaluates else f"a model for {job.task}"
+    does = "trains and tests" if learns else "tests"
+    yield f"It {does} {model} on the data set {job.dataset_name}."
+    yield from (f"  {name}: {', '.join(words)}" for name, words in job.question().items())
+    if job.folds > 1:
+        yield f"It is fold {job.fold} of a cross-validation with {job.folds}."
+    elif not trains:
+        yield "It tests on all of that data."
+    yield "This would leave the site:"
+    yield from (f"  {line}" for line in _leaving(job, settings, learns))
+    said = {*_SAID_IN_WORDS, *job.question_settings}
+    chosen = job.model_dump(mode="json", exclude_defaults=True, exclude=said)
+    if others := [f"{name}={json.dumps(value)}" for name, value in chosen.items()]:
+        yield f"These settings differ from the task's defaults: {', '.join(others)}"
+
+
+def _leaving(job: TaskSettings, settings: SiteSettings, learns: bool) -> Iterator[str]:
+    if learns:
+        yield (
+            f"A sealed update in each of up to {job.rounds} round(s), opened by the job's sites "
+            f"only in a sum of {max(settings.min_sites, job.quorum)} or more."
+        )
+    if learns and job.cross_site and settings.share_local_model:
+        yield "A model trained on this site's data alone, for the job's other sites to read."
+    whose = (
+        "this site's own and pooled"
+        if settings.share_site_figures
+        else f"only pooled over {settings.min_sites} sites or more"
+    )
+    rounding = "exact" if settings.exact_figures else f"rounded, counts to the nearest {COUNT_STEP}"
+    yield (
+        f"Figures for the operator ({whose}; {rounding}), "
+        f"from splits of {settings.min_samples} patients or more."
+    )

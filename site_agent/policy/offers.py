@@ -1,0 +1,92 @@
+"""Data sets and their offers. A job is checked against the offer, and never against a row."""
+
+from collections.abc import Sequence
+
+from fedmore.errors import FedmoreError, suggest
+from fedmore.messages import Cause, DeclinedError
+from fedmore.offers import Column, Offer, Offers, TableOffer
+from fedmore.settings import JobSettings
+from site_agent.home import SiteHome
+from site_agent.settings import DataSource, SiteSettings, StatedOffer
+from tasks.registry import load_task
+from tasks.settings import TaskSettings
+
+
+def with_offer(
+    home: SiteHome, name: str, source: DataSource, outcomes: Sequence[str]
+) -> DataSource:
+    """Read the data once, for all that can be offered of it."""
+    task = load_task({**source.check_with, "task": source.task or name})
+    offer = task.make_offer(home.data_path(source), outcomes, home.read_settings().min_samples)
+    return source.model_copy(update={"offer": StatedOffer(made_from=source.path, **dict(offer))})
+
+
+def renew_offer(home: SiteHome, name: str) -> None:
+    """Make an offer that is lacking or is of another path. It never gains a column that way."""
+    with home.changing_settings():
+        source = home.read_settings().data.get(name)
+        if not source or source.has_current_offer:
+            return
+        old = source.offer or TableOffer()
+        new = with_offer(home, name, source, list(old.outcomes)).offer or TableOffer()
+        if old.outcomes:
+            new = TableOffer(
+                outcomes={outcome: new.outcomes[outcome] for outcome in old.outcomes},
+                columns={
+                    n: _no_wider(column, old.columns[n])
+                    for n, column in new.columns.items()
+                    if n in old.columns
+                },
+            )
+        offer = StatedOffer(made_from=source.path, outcomes=new.outcomes, columns=new.columns)
+        home.write_offer(name, offer)
+
+
+def announced(settings: SiteSettings) -> Offers:
+    """What the coordinator is told. It has no path and no count."""
+    return {
+        name: Offer(
+            task=source.task or name,
+            evaluate_only=source.evaluate_only,
+            outcomes=source.offer.outcomes,
+            columns=source.offer.columns,
+        )
+        for name, source in settings.data.items()
+        if source.offer
+    }
+
+
+def require_data_set(job: JobSettings, settings: SiteSettings) -> DataSource:
+    names = [name for name, source in settings.data.items() if (source.task or name) == job.task]
+    if not names:
+        raise DeclinedError(Cause.OFFER, "The site offers no data for this task.")
+    if job.dataset_name not in names:
+        hint = suggest(job.dataset_name, names)
+        raise DeclinedError(Cause.OFFER, f"It offers no data set '{job.dataset_name}'. {hint}")
+    return settings.data[job.dataset_name]
+
+
+def require_fit(
+    home: SiteHome, job: TaskSettings, source: DataSource, has_begun: bool
+) -> DataSource:
+    """A job that has begun keeps to the offer as it stands, since it needs no new path."""
+    if not (source.has_current_offer or (has_begun and source.offer)):
+        try:
+            renew_offer(home, job.dataset_name)
+        except (FedmoreError, OSError) as error:
+            raise unreadable() from error
+        source = require_data_set(job, home.read_settings())
+    if reason := job.misfit(source.offer or TableOffer()):
+        raise DeclinedError(Cause.OFFER, reason)
+    return source
+
+
+def unreadable() -> DeclinedError:
+    return DeclinedError(Cause.DATA, "The site cannot read its data. Its log has the details.")
+
+
+def _no_wider(new: Column, old: Column) -> Column:
+    kind = old.kind if new.kind == "either" else new.kind
+    categories = () if kind == "number" else new.categories
+    kept = tuple(value for value in categories if value not in old.missing)
+    return Column(kind=kind, categories=kept, missing=old.missing)

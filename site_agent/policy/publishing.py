@@ -1,0 +1,71 @@
+"""From a site's totals to figures that the coordinator may have. No figure leaves any other way."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fedmore.figures import Figures
+from fedmore.messages import COUNT_STEP
+from fedmore.totals import Totals
+from site_agent.scoring import Part, pooled
+from site_agent.seal.receipt import Thresholds
+from site_agent.settings import SiteSettings
+
+DIGITS = 3
+
+TOO_FEW = "It has too few patients to report on (min_samples)."
+NO_RECORD = "It trained this model and has lost its record of on whom, as after a restore."
+
+
+def thresholds_of(settings: SiteSettings) -> Thresholds:
+    return Thresholds(
+        min_samples=settings.min_samples, min_cell=settings.min_cell, exact=settings.exact_figures
+    )
+
+
+def strictest(each: Sequence[Thresholds]) -> Thresholds:
+    """A sum is published by the rules of its most careful site, whichever site opens it."""
+    return Thresholds(
+        min_samples=max(rules.min_samples for rules in each),
+        min_cell=max(rules.min_cell for rules in each),
+        exact=all(rules.exact for rules in each),
+    )
+
+
+def fewest_sites(settings: SiteSettings) -> int:
+    """In a sum that holds this site's totals."""
+    return 1 if settings.share_site_figures else settings.min_sites
+
+
+def releasable(parts: Sequence[Part], rules: Thresholds) -> tuple[Totals | None, list[str]]:
+    """The totals that may be sealed, if any, and the classes that were too rare to stay in them."""
+    if not parts:
+        return None, []
+    totals = pooled(parts)
+    rare = [name for name, n in totals.patients_by_class().items() if 0 < n < rules.min_cell]
+    if rare:
+        totals = pooled(parts, without=rare)
+    return totals if totals.patients >= max(rules.min_samples, rules.min_cell) else None, rare
+
+
+def publish(totals: Totals, rules: Thresholds) -> Figures:
+    """Metrics come from the fine bins. Only then are the curves' bins merged, and all rounded."""
+    figures = totals.figures(max(rules.min_samples, rules.min_cell), rules.min_cell)
+    return figures if rules.exact else Figures.model_validate(_rounded(figures.model_dump()))
+
+
+def published_count(count: int, rules: Thresholds) -> int:
+    return count if rules.exact else int(_rounded(count))
+
+
+def _rounded(value: Any) -> Any:
+    """Every number, wherever it stands, so that a new kind of figure cannot be overlooked."""
+    if isinstance(value, bool | str | None):
+        return value
+    if isinstance(value, int):
+        return COUNT_STEP * round(value / COUNT_STEP)
+    if isinstance(value, float):
+        return float(f"{value:.{DIGITS}g}")
+    if isinstance(value, dict):
+        return {name: _rounded(item) for name, item in value.items()}
+    items: Iterable[Any] = value
+    return list(map(_rounded, items))

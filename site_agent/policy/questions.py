@@ -1,0 +1,36 @@
+"""Questions: what decides which patients and values a figure is about.
+
+Each new one gives figures that can be set against the earlier ones, so only a few are free.
+"""
+
+import json
+
+from site_agent.policy.approval import Request
+from site_agent.vault import Vault
+from tasks.settings import TaskSettings
+
+Question = dict[str, list[str]]
+
+
+def question_of(job: TaskSettings, trains: bool) -> Question:
+    """Rounds, rates, seeds, strategies and the fold's number are no part of it."""
+    folds = {"folds": [str(job.folds)]} if job.folds > 1 else {}
+    return {**job.question(), **folds, "this site": ["trains" if trains else "only evaluates"]}
+
+
+def answered(vault: Vault, dataset: str) -> list[Question]:
+    return list(json.loads(vault.get(f"questions.{dataset}") or b"[]"))
+
+
+def admit(vault: Vault, request: Request, job: TaskSettings, trains: bool, free: int) -> None:
+    """It counts before any data is read, since even a refusal would answer it in part."""
+    question, earlier = question_of(job, trains), answered(vault, job.dataset_name)
+    if question in earlier:
+        return
+    if len(earlier) >= free:
+        request.require_approval(
+            f"it asks a new question of a data set that has answered {len(earlier)} "
+            "(free_questions)",
+            tell_operator=True,
+        )
+    vault.put(f"questions.{job.dataset_name}", json.dumps([*earlier, question]).encode())
