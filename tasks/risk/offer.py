@@ -109,8 +109,8 @@ def _column(settings: RiskSettings, rows: Sequence[Row], name: str, fewest: int)
     is_sparse = len(patients) <= MOST_CODES
     is_key = whole and len(patients) == filled > MOST_CATEGORIES
     identifies = is_key or could_identify(name, len(patients), filled, numeric, whole)
-    # A column that is all but empty here may be an ordinary one at the other sites.
-    is_harmless = is_sparse and not is_named_as_identifier(name)
+    # A column of numbers that is all but empty here may be an ordinary one at the other sites.
+    is_harmless = numeric and is_sparse and not is_named_as_identifier(name)
     if len(name) > _LONGEST or (identifies and not (is_named or is_harmless)):
         return None
     if numeric and not (is_sparse or name in settings.categories):

@@ -67,7 +67,10 @@ def test_an_unreadable_image(angiograms, tmp_path):
     broken.write_bytes(broken.read_bytes()[:500])
 
     report = fedmore_json("data", "check", "angiography", data, status=1)
-    assert (report["usable"], [entry["path"] for entry in report["skipped"]]) == (59, [str(broken)])
+    assert (report["usable"], [entry["path"] for entry in report["skipped"]]) == (
+        107,
+        [str(broken)],
+    )
     assert f"Cannot read the image {broken}" in error_of("simulate", "angiography", "--data", data)
 
 

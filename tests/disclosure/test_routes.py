@@ -17,6 +17,7 @@ def failure(deployment, job):
 def test_the_diagnosis_of_clevelands_only_77_year_old(deployment, cohorts, real_data):
     for site, hospital in zip(SITES, ("cleveland", "hungary", "long_beach"), strict=True):
         cohorts.offer_file(site, real_data / "heart" / f"{hospital}.csv")
+        deployment.configure(site, min_sites=2)
     aimed = {"target": "age", "positive": "77", "negative": AGES, "columns": "label"}
     job = cohorts.submit(**aimed, categories={"label": "0,1"}, evaluation_sites="north", quorum=2)
     assert "offers no outcome 'age'" in failure(deployment, job)

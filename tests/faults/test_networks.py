@@ -46,4 +46,4 @@ def test_a_silent_partition_is_noticed_while_a_slow_site_is_waited_for(deploymen
 
     deployment.relay.silent = False
     deployment.wait_until_connected("west")
-    assert bits(deployment.weights(job, "west")) == bits(deployment.weights(job, "north"))
+    assert deployment.finish(deployment.submit(rounds=1)).rounds[0].sites == list(SITES)

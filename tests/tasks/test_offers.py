@@ -13,6 +13,7 @@ ROWS = [
         "Ward No": 7000 + n,
         "Key": 31 * n,
         "Notes": f"seen on day {n}",
+        "Remark": "" if n else "the mayor",
         "Admitted": f"2020-01-{n % 28 + 1:02}T{n % 24:02}",
         "Age": 40 + n % 25,
         "Grade": 9 if n == 0 else n % 3,
