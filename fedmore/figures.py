@@ -100,10 +100,15 @@ def flattened(metrics: Mapping[str, Any]) -> dict[str, float]:
     return single | {f"{name}/{key}": v for name, column in keyed for key, v in column.items()}
 
 
+def significant(value: float) -> float:
+    """With the three digits that a site publishes."""
+    return float(f"{value:.3g}")
+
+
 def figure(value: float) -> str:
     """Published figures have three digits, and must not seem to have more."""
     if isinstance(value, int):
         return str(value)
-    if value and float(f"{value:.3g}") == value and abs(value) < 1000:
+    if value and significant(value) == value and abs(value) < 1000:
         return f"{value:#.3g}".rstrip(".")
     return f"{value:.4f}" if abs(value) >= 0.001 or not value else f"{value:.2g}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedmore.figures import Confusion, Curve, Figures, Metrics, flattened
+from fedmore.figures import Confusion, Curve, Figures, Metrics, flattened, significant
 from fedmore.status import Coverage, Result
 
 _CONSTANTS = {"data_range_hu"}
@@ -46,21 +46,23 @@ def over_folds(results: Mapping[int, Result]) -> Result:
 
 
 def _mean(folds: Sequence[Figures]) -> Figures:
-    """Scores are averaged, and counts added. A table's row must be in every fold."""
+    """Scores are averaged, and counts added. What is not alike in every fold is left out."""
     each = [flattened(figures.metrics) for figures in folds]
+    everywhere = set.intersection(*map(set, each))
+    unlike = {name.partition("/")[0] for found in each for name in found.keys() - everywhere}
     metrics: Metrics = {}
     spreads: dict[str, float] = {}
-    for name in dict.fromkeys(name for found in each for name in found):
-        values, (head, _, key) = (
-            [found[name] for found in each if name in found],
-            name.partition("/"),
-        )
-        if key and len(values) < len(each):
+    for name in each[0]:
+        head, _, key = name.partition("/")
+        if head in unlike:
             continue
+        values = [found[name] for found in each]
         if isinstance(values[0], int):
             value: Any = values[0] if name in _CONSTANTS else sum(values)
         else:
-            value = fmean(values)
+            # A mean of rounded figures is no more exact than they are.
+            is_rounded = all(significant(v) == v for v in values)
+            value = significant(fmean(values)) if is_rounded else fmean(values)
             spreads |= {name: stdev(values)} if values[1:] else {}
         metrics[head] = metrics.get(head, {}) | {key: value} if key else value
     confusion = _added([figures.confusion for figures in folds if figures.confusion])

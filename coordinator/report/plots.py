@@ -15,12 +15,12 @@ def learning_curves(experiments: Sequence[Experiment]) -> Iterator[Chart]:
     records = [record for experiment in experiments for record in experiment.records]
     leading = (name for record in records for name in record.status.ranking.headline)
     labels = {
-        row.validation_coverage.label
+        (row.validation_coverage.label, *row.validation_coverage.sites)
         for record in records
         for row in record.rounds
         if row.validation and row.validation_coverage
     }
-    sites = labels.pop() if len(labels) == 1 else "differing sites"
+    sites = labels.pop()[0] if len(labels) == 1 else "differing sites"
     data = "synthetic validation" if any(e.synthetic for e in experiments) else "validation"
     for name in dict.fromkeys([*leading, "loss"]):
         series = {

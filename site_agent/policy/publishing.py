@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fedmore.figures import Figures
+from fedmore.figures import Figures, significant
 from fedmore.messages import COUNT_STEP
 from fedmore.totals import Totals
 from site_agent.scoring import Part, pooled
 from site_agent.seal.receipt import Thresholds
 from site_agent.settings import SiteSettings
-
-DIGITS = 3
 
 TOO_FEW = "It has too few patients to report on (min_samples)."
 NO_RECORD = "It trained this model and has lost its record of on whom, as after a restore."
@@ -64,7 +62,7 @@ def _rounded(value: Any) -> Any:
     if isinstance(value, int):
         return COUNT_STEP * round(value / COUNT_STEP)
     if isinstance(value, float):
-        return float(f"{value:.{DIGITS}g}")
+        return significant(value)
     if isinstance(value, dict):
         return {name: _rounded(item) for name, item in value.items()}
     items: Iterable[Any] = value
