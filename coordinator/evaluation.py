@@ -44,7 +44,8 @@ def pooled_result(team: Team, model: str, answers: Answers, wanted: Collection[s
         if site in group:
             return "No site could open the sum of the totals."
         if site in sent:
-            return f"It joins only sums of {sent[site].min_sites} sites or more (min_sites)."
+            fewest = sent[site].min_sites
+            return f"It joins only sums of {fewest} sites or more (share_site_figures)."
         return answers[site].withheld if site in answers else team.why_absent(site, was_asked=True)
 
     covered = group if overall else []
@@ -67,6 +68,7 @@ def lacks_its_sum(result: Result, answers: Answers) -> bool:
 
 def evaluate_on_request(parts: Parts, team: Team, job: str, request: Evaluation) -> None:
     doing = f"evaluating round {request.aggregate.round} of {request.job} on {request.split} data"
+    everyone = list(filter(team.settings.admits, parts.home.members.sites()))
     while True:
         sites = team.muster(to_train=False)
         fields = {"aggregate": request.aggregate, "split": request.split}
@@ -75,7 +77,7 @@ def evaluate_on_request(parts: Parts, team: Team, job: str, request: Evaluation)
         if team.rejects_aggregate(sites):
             raise JobFailedError("Sites rejected the aggregate. Restore it from a backup.")
         if len(answers) >= team.quorum:
-            result = pooled_result(team, FEDERATED, answers, team.members())
+            result = pooled_result(team, FEDERATED, answers, {*team.members(), *everyone})
             if not lacks_its_sum(result, answers):
                 synthetic = any(sites[site].synthetic for site in answers)
                 return Results(parts.home.database, job).finish_evaluation(result, synthetic)

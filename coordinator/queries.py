@@ -51,7 +51,14 @@ def job_record(parts: Parts, name: str) -> JobRecord:
         kept_rounds=[row.number for row in history.kept()],
         results=Results(parts.home.database, name).all(),
         validation=history.validation(evaluated),
+        job_snapshots=_snapshots(parts, job.evaluation["job"] if job.evaluation else name),
     )
+
+
+def _snapshots(parts: Parts, job: str) -> dict[str, str]:
+    results, trainers = Results(parts.home.database, job).all(), parts.jobs.get(job).contributors
+    tested = {site: digest for result in results for site, digest in result.snapshots.items()}
+    return tested | {s: c["snapshot"] for s, c in (trainers or {}).items() if c.get("snapshot")}
 
 
 def _rounds(rows: list[RoundRow]) -> list[RoundReport]:

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from fedmore.messages import Ready
-
-_MOST_NAMED = 8
+from fedmore.status import list_sites
 
 
 def describe_shortfall(
@@ -32,8 +31,3 @@ def describe_shortfall(
     clauses += [f"{label}: {list_sites(sites)}" for label, sites in groups.items() if sites]
     clauses += ["invite more sites"] if len(wanted) < needed and open_to_all else []
     return "; ".join(clauses)
-
-
-def list_sites(sites: Sequence[str]) -> str:
-    rest = len(sites) - _MOST_NAMED
-    return ", ".join(sites[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")

@@ -13,11 +13,12 @@ from coordinator.backoff import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, Back
 from coordinator.flower.courier import UNINTELLIGIBLE, Courier
 from coordinator.parts import Parts
 from coordinator.quorum import largest_group
-from coordinator.shortfall import describe_shortfall, list_sites
+from coordinator.shortfall import describe_shortfall
 from coordinator.store.jobs import JobEndedError
+from coordinator.store.offers import recorded_offers
 from fedmore.messages import Cause, Instruction, LaterEvaluation, Prepare, Ready, Refusal, Reply
 from fedmore.settings import JobSettings
-from fedmore.status import State
+from fedmore.status import State, by_reason, list_sites
 
 Answer = TypeVar("Answer", bound=Reply)
 
@@ -169,6 +170,8 @@ class Team:
         return reasons
 
     def why_absent(self, site: str, was_asked: bool) -> str:
+        if not self._job.admits(site):
+            return "It was not asked."
         if refusal := self._activity.refusals.get(site):
             return refusal.reason
         if site not in self._parts.presence.seats():
@@ -240,10 +243,18 @@ class Team:
             for site, declined in self._backoff.declined.items()
             if site in self._backoff.ruled_out or declined.refusal.cause in decided
         }
-        if refusals and len(set(members) - refusals.keys() - self.only_evaluating()) < self.quorum:
-            site = min(refusals)
-            unfit = "Too few sites' offers fit the job. " * (refusals[site].cause == Cause.OFFER)
-            raise JobFailedError(f"{unfit}{site}: {refusals[site].reason}")
+        if refusals and len(self._possible(members) - refusals.keys()) < self.quorum:
+            unfit = any(refusal.cause == Cause.OFFER for refusal in refusals.values())
+            reasons = by_reason({site: refusal.reason for site, refusal in refusals.items()})
+            raise JobFailedError("Too few sites' offers fit the job. " * unfit + reasons)
+
+    def _possible(self, members: list[str]) -> set[str]:
+        """Those that could count towards the quorum, even if they have yet to answer."""
+        if self._job.evaluation:
+            return set(members)
+        offers, name = recorded_offers(self._parts.home.database), self.settings.dataset_name
+        idle = {site for site, own in offers.items() if name in own and own[name].evaluate_only}
+        return set(members) - idle - self.only_evaluating()
 
     def _fail_if_key_has_changed(self, present: list[str]) -> None:
         seats = self._parts.presence.seats()

@@ -1,10 +1,11 @@
 """What a site tells the coordinator of its data sets. Jobs are checked against this alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from fedmore.errors import suggest
 from fedmore.validation import Name, Strict
 
 Text = Annotated[str, Field(min_length=1, max_length=80, coerce_numbers_to_str=True)]
@@ -45,9 +46,14 @@ class Offer(TableOffer):
         if self.columns:
             yield "  It may predict from these columns, and no others:"
             yield from (f"    {name}: {column.describe()}" for name, column in self.columns.items())
+            yield "  Values that only a few patients share are not listed."
 
 
 Offers = dict[Name, Offer]
 """One site's, by the data set's name."""
 OFFERS: TypeAdapter[Offers] = TypeAdapter(Offers)
 FEDERATION_OFFERS: TypeAdapter[dict[str, Offers]] = TypeAdapter(dict[str, Offers])
+
+
+def no_such_data_set(name: str, offered: Iterable[str]) -> str:
+    return f"It offers no data set '{name}'. {suggest(name, offered)}"

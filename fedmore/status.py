@@ -1,5 +1,7 @@
 """What the coordinator tells operators and sites about jobs."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
@@ -13,6 +15,8 @@ from fedmore.validation import Strict
 
 FEDERATED, POOLED, OWN = "federated", "pooled", "alone"
 """Names of models, besides those of single sites. The last is each site's own at that site."""
+
+_MOST_NAMED = 8
 
 
 def local_model(site: str) -> str:
@@ -134,6 +138,12 @@ class JobReport(Strict):
     status: JobStatus
     rounds: list[RoundReport]
 
+    def describe_model(self) -> str:
+        scored = {tuple(r.validation_coverage.sites) for r in self.rounds if r.validation_coverage}
+        caveat = " Rounds that different sites scored are compared on the sites in both."
+        said = self.status.describe_model()
+        return said + caveat * bool(said and len(scored) > 1)
+
 
 class Contributor(Strict):
     samples: int
@@ -151,6 +161,8 @@ class JobRecord(JobReport):
     """On test data, or what an evaluation asked for."""
     validation: Result | None
     """Of the last round that was evaluated."""
+    job_snapshots: dict[str, str]
+    """Each site's data in this job, or in the one that this evaluates."""
 
 
 class JobBrief(Strict):
@@ -160,9 +172,23 @@ class JobBrief(Strict):
     state: State
     synthetic: bool
     model: Aggregate | None
+    evaluates: str | None
 
 
 class Overview(Strict):
     jobs: list[JobStatus]
     sites: dict[str, bool]
     """Whether each enrolled site is connected."""
+
+
+def by_reason(reasons: Mapping[str, str]) -> str:
+    """Sites that say the same are named together."""
+    sites = defaultdict(list)
+    for site in sorted(reasons):
+        sites[reasons[site]].append(site)
+    return " ".join(f"{list_sites(alike)}: {reason}" for reason, alike in sites.items())
+
+
+def list_sites(sites: Sequence[str]) -> str:
+    rest = len(sites) - _MOST_NAMED
+    return ", ".join(sites[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")

@@ -66,9 +66,9 @@ class Engager:
 
     def _prepare(self, admitted: Admitted) -> Dataset:
         home, request, task = self._home, admitted.request, admitted.task
-        if (hold := request.entry.hold) and hold.snapshot:
+        if (hold := request.entry.hold) and hold.is_for_data:
             # The coordinator keeps asking, and all the data need not be read each time.
-            request.require_approval(hold.why, hold.snapshot)
+            request.require_approval(hold)
         try:
             whole = read_data_set(home, task, admitted.source, request.job)
             secret = split_secret(home, request.job)

@@ -1,5 +1,7 @@
 """What a site does to evaluate a model, and to publish a sum of totals."""
 
+from collections.abc import Iterable
+
 import torch
 
 from fedmore.figures import Figures
@@ -40,7 +42,7 @@ class Evaluator:
             jobs = {job.name, *model.past, *task.settings.ancestors}
             is_fair, has_forgotten = past.fair_to_test(self._home.vault, jobs)
             dataset = dataset.tested_only_on(is_fair)
-        parts = []
+        parts: Iterable[scoring.Part] = ()
         if len(set(dataset.patients(split))) >= rules.min_samples:
             infer = EncryptedModel(task, job.key, model.weights, self._device).infer
             classical = scoring.tuned_baselines(task, dataset, self._device) if baselines else None

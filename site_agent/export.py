@@ -52,6 +52,8 @@ def _fetch(home: SiteHome, name: str) -> ModelFile:
     """For a job that has not finished, a site that was away at the end, or one that is restored."""
     with home.connect() as connection:
         brief = transfer.job_brief(connection, name)
+        if brief.evaluates:
+            raise FedmoreError(f"{name} is an evaluation.", f"Name its job, {brief.evaluates}.")
         if not (brief.model and brief.model.round):
             hint = "So it has no model." if brief.state.has_ended else "Try again later."
             raise FedmoreError(f"The job {name} has finished no round, and is {brief.state}.", hint)

@@ -25,7 +25,9 @@ class Hold(Strict):
     """What waits for the administrator."""
 
     why: str
-    snapshot: str = ""
+    matter: str = ""
+    """The digest of a question or a snapshot. Approving it serves later jobs too."""
+    is_for_data: bool = False
 
 
 class Entry(Strict):
@@ -112,21 +114,23 @@ class Ledger:
     # Decisions are entries of their own, since a command writes them while the agent runs.
 
     def approve(self, job: str) -> None:
-        """For the job's exact settings and, if that is what it waits for, one snapshot."""
+        """For the job's exact settings, and the snapshot or question that it waits with."""
         entry = self.entry(job)
-        snapshot = entry.hold.snapshot if entry.hold else ""
-        self._audit.record(
-            "approved", job=job, settings_digest=entry.settings_digest, snapshot=snapshot
-        )
-        self._vault.put(f"approval.{job}", f"{entry.settings_digest}{snapshot}".encode())
+        hold = entry.hold.model_dump() if entry.hold else {}
+        self._audit.record("approved", job=job, settings_digest=entry.settings_digest, **hold)
+        if entry.hold and entry.hold.matter:
+            self._vault.put(f"approved.{entry.hold.matter}", b"yes")
+        self._vault.put(f"approval.{job}", entry.settings_digest.encode())
 
     def reject(self, job: str) -> None:
         self._audit.record("rejected", job=job, settings_digest=self.entry(job).settings_digest)
         self._vault.put(f"approval.{job}", _REJECTED)
 
-    def is_approved(self, job: str, snapshot: str = "") -> bool:
-        decision = self._vault.get(f"approval.{job}") or b""
-        return decision.startswith(f"{self.entry(job).settings_digest}{snapshot}".encode())
+    def is_approved(self, job: str) -> bool:
+        return self._vault.get(f"approval.{job}") == self.entry(job).settings_digest.encode()
+
+    def has_approved(self, matter: str) -> bool:
+        return bool(self._vault.get(f"approved.{matter}"))
 
     def is_rejected(self, job: str) -> bool:
         return self._vault.get(f"approval.{job}") == _REJECTED

@@ -1,7 +1,7 @@
 """Scoring a split, so that the totals know which samples are one patient's."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,10 +23,14 @@ class Part:
     is_one_patient: bool
     """Otherwise each sample is another patient's."""
 
+    def counted(self, without: Collection[str] = ()) -> Totals:
+        totals = self.totals.without(without) if without else self.totals
+        return totals.of_one_patient() if self.is_one_patient else totals
+
 
 def score(
     task: Task[Any], infer: Infer, data: Samples, split: Split, baselines: Score | None = None
-) -> list[Part]:
+) -> Iterator[Part]:
     def totals_of(group: Sequence[Tensors]) -> Totals:
         found = [task.evaluate(infer, group), *([baselines(group)] if baselines else [])]
         if not isinstance(found[0], Totals):
@@ -39,26 +43,18 @@ def score(
     by_patient = defaultdict(list)
     for number, patient in enumerate(data.patients(split)):
         by_patient[patient].append(number)
-    parts = [
-        Part(pool(map(totals_of, groups(numbers))), True)
-        for numbers in by_patient.values()
-        if numbers[1:]
-    ]
+    for numbers in (numbers for numbers in by_patient.values() if numbers[1:]):
+        yield Part(pool(map(totals_of, groups(numbers))), True)
     for group in groups([numbers[0] for numbers in by_patient.values() if not numbers[1:]]):
         if (totals := totals_of(group)).samples == len(group):
-            parts.append(Part(totals, False))
+            yield Part(totals, False)
         else:
             # The task counts something else, such as pixels, which must not pass for patients.
-            parts += [Part(totals_of([sample]), True) for sample in group]
-    return parts
+            yield from (Part(totals_of([sample]), True) for sample in group)
 
 
-def pooled(parts: Sequence[Part], without: Collection[str] = ()) -> Totals:
-    def counted(part: Part) -> Totals:
-        totals = part.totals.without(without) if without else part.totals
-        return totals.of_one_patient() if part.is_one_patient else totals
-
-    return pool(map(counted, parts))
+def pooled(parts: Iterable[Part]) -> Totals:
+    return pool(part.counted() for part in parts)
 
 
 def tuned_baselines(task: Task[Any], data: Samples, device: torch.device) -> Score | None:

@@ -66,7 +66,7 @@ class Catalogue:
     stated: Mapping[str, Split] = field(default_factory=dict)
     """The patients whom the data itself puts in a split."""
     contents: Mapping[str, str] | None = None
-    """All that is offered of each patient, where the records hold only what one job uses."""
+    """All that the data holds of each patient, where the records hold only what one job uses."""
 
     @classmethod
     def build(cls, root: Path, records: Sequence[Record], skipped: Sequence[Skipped]) -> Self:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -103,6 +103,26 @@ class Experiment:
             for model, result in self.results.items()
             for site, why in result.coverage.gaps.items()
         ]
+
+    @property
+    def snapshots(self) -> dict[str, tuple[str, str]]:
+        """Each site's in the job, and in a later evaluation if this is one."""
+        first, result = self.records[0], self.results.get(FEDERATED)
+        tested = result.snapshots if result else {}
+        before, now = (first.job_snapshots, tested)
+        if not first.status.evaluation:
+            before, now = before | tested, {}
+        return {site: (before.get(site, ""), now.get(site, "")) for site in sorted(before | now)}
+
+    def remarks(self) -> Iterator[str]:
+        """What a reader must know of whom the figures are about."""
+        yield from (gap.describe() for gap in self.gaps)
+        if result := self.results.get(FEDERATED):
+            for site in (site for site in result.coverage.sites if site not in result.by_site):
+                yield f"{site} is in the pooled figures, and shows none of its own."
+        for site, (before, now) in self.snapshots.items():
+            if before and now and before != now:
+                yield f"{site} has other data than in the job: snapshot {now}, and not {before}."
 
     def overall(self, model: str = FEDERATED) -> Figures | None:
         return self.results[model].overall if model in self.results else None

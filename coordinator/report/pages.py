@@ -12,7 +12,6 @@ from coordinator.report import charts, plots, tables
 from coordinator.report.experiments import Experiment
 from coordinator.report.tables import Cell, Table
 from fedmore.figures import scores
-from fedmore.status import FEDERATED
 
 STYLE = (files(__package__) / "templates/style.css").read_text(encoding="utf-8")
 
@@ -44,17 +43,12 @@ def _latest_validation(experiment: Experiment) -> list[Table]:
 
 
 def _snapshots(experiment: Experiment) -> list[Table]:
-    """A digest that differs from another job's, or from training to test, shows other data."""
-    trained = {s: c.snapshot for r in experiment.records for s, c in r.contributors.items()}
-    tested = result.snapshots if (result := experiment.results.get(FEDERATED)) else {}
+    header = ["site", "in the job", *["now"] * bool(experiment.records[0].status.evaluation)]
     rows = [
-        [Cell(site), Cell(trained.get(site, "")), Cell(tested.get(site, ""))]
-        for site in sorted(trained | tested)
-        if trained.get(site) or tested.get(site)
+        list(map(Cell, (site, *digests)))[: len(header)]
+        for site, digests in experiment.snapshots.items()
     ]
-    return [Table("Snapshots of the data", ["site", "trained on", "evaluated on"], rows)] * bool(
-        rows
-    )
+    return [Table("Snapshots of the data", header, rows)] if rows else []
 
 
 def _contributors(experiment: Experiment) -> list[Table]:
@@ -84,7 +78,7 @@ def _absences(experiment: Experiment) -> list[str]:
     coverages = (row.validation_coverage for row in rounds if row.validation_coverage)
     unscored = Counter(item for coverage in coverages for item in coverage.gaps.items())
     return [
-        *(gap.describe() for gap in experiment.gaps),
+        *experiment.remarks(),
         *(
             f"{site} {what} {n} round{'s' * (n > 1)}: {why}"
             for what, tally in (("missed", left_out), ("is not in the validation of", unscored))

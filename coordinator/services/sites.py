@@ -78,7 +78,7 @@ class SitesService(SitesServicer):
                 raise RefusalError(
                     StatusCode.PERMISSION_DENIED,
                     "This site has not trained that job's model, and is not named to have it.",
-                    "An operator can name it, in an evaluation or in a job that starts from it.",
+                    "It has it once an operator has run 'fedmore job evaluate' with it in --sites.",
                 )
             try:
                 file = self._file_named(request.job, request.identity).open("rb")
@@ -100,6 +100,7 @@ class SitesService(SitesServicer):
                 state=State(job.state),
                 synthetic=job.synthetic,
                 model=model.aggregate if model else None,
+                evaluates=job.evaluation["job"] if job.evaluation else None,
             )
             return pb.Document(json=brief.model_dump_json())
 

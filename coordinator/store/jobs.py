@@ -47,7 +47,7 @@ class Jobs:
 
     def get(self, name: str) -> JobRow:
         with self._database.reading() as session:
-            return _require(session, name)
+            return require_job(session, name)
 
     def recent(self) -> list[JobRow]:
         newest = select(JobRow).order_by(JobRow.position.desc()).limit(_LISTED_JOBS)
@@ -84,15 +84,17 @@ class Jobs:
 
 
 def require_open(session: Session, name: str) -> JobRow:
-    job = _require(session, name)
+    job = require_job(session, name)
     if State(job.state).has_ended:
         raise JobEndedError(job.state)
     return job
 
 
-def _require(session: Session, name: str) -> JobRow:
+def require_job(session: Session, name: str) -> JobRow:
     if job := session.scalar(select(JobRow).where(JobRow.name == name)):
         return job
     raise RefusalError(
-        StatusCode.NOT_FOUND, f"There is no job called {name!r:.60}.", "See 'fedmore job list'."
+        StatusCode.NOT_FOUND,
+        f"There is no job called {name!r:.60}.",
+        "An operator lists them with 'fedmore job list', and a site with 'fedmore site jobs'.",
     )

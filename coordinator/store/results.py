@@ -4,7 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from coordinator.store.database import Database
-from coordinator.store.jobs import require_open
+from coordinator.store.jobs import require_job, require_open
 from coordinator.store.schema import JobRow, ResultRow
 from fedmore.status import Result, State
 
@@ -28,6 +28,8 @@ class Results:
             job = require_open(session, self._job)
             note_test(session, job, result, synthetic)
             job.state = State.FINISHED
+            if job.evaluation:
+                require_job(session, job.evaluation["job"]).add_readers(result.snapshots)
 
 
 def note_test(session: Session, job: JobRow, result: Result, synthetic: bool) -> None:

@@ -60,7 +60,7 @@ class JobRow(Base):
     coverage: Mapped[dict[str, Any] | None]
     ranking: Mapped[dict[str, Any] | None]
     readers: Mapped[list[str] | None]
-    """The sites that have trained or evaluated its model in the course of the job."""
+    """The sites that have trained or evaluated its model."""
 
     def admits(self, site: str) -> bool:
         if self.evaluation:

@@ -198,7 +198,7 @@ def _operator(folder: Path) -> Iterator["Operator"]:
 def _see_through(operator: "Operator", job: str, as_json: bool) -> None:
     from coordinator.report.experiments import gather
     from fedmore.cli.progress import live_progress
-    from fedmore.cli.results import say_changed_data, say_results
+    from fedmore.cli.results import say_results
     from fedmore.status import State
 
     with live_progress() as progress:
@@ -210,10 +210,8 @@ def _see_through(operator: "Operator", job: str, as_json: bool) -> None:
     if status.state != State.FINISHED:
         raise FedmoreError(f"The job {job} is over: {status.state}, {status.detail}")
     if not as_json:
-        say_results(gather([record := operator.record(job)]))
-        if status.evaluation:
-            say_changed_data(record, operator.record(status.evaluation.job))
-        else:
+        say_results(gather([operator.record(job)]))
+        if not status.evaluation:
             say(f"Each of its sites can now run 'fedmore site export {job}'.")
 
 

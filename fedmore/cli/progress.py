@@ -32,7 +32,7 @@ class Progress:
         for row in report.rounds[max(min(len(self._rounds), len(report.rounds)) - 2, 0) :]:
             if self._rounds[row.round - 1 : row.round] != [row]:
                 note(_describe_round(row, status) + self._new_gaps(row))
-                self._obstacles.clear()
+                self._obstacles = {_declines(*entry) for entry in row.left_out.items()}
         self._rounds = [] if status.state.has_ended else report.rounds
         for obstacle in obstacles(status):
             if obstacle not in self._obstacles:
@@ -55,9 +55,13 @@ def live_progress() -> Iterator[Progress]:
 
 
 def obstacles(status: JobStatus) -> list[str]:
-    lines = [f"{site} declines: {refusal.reason}" for site, refusal in status.refusals.items()]
+    lines = [_declines(site, refusal.reason) for site, refusal in status.refusals.items()]
     held_up = status.state in {State.WAITING, State.QUEUED} and status.detail
     return [f"{status.state.capitalize()}: {status.detail}.", *lines] if held_up else lines
+
+
+def _declines(site: str, reason: str) -> str:
+    return f"{site} declines: {reason}"
 
 
 def _describe_round(row: RoundReport, status: JobStatus) -> str:

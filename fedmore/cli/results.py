@@ -7,7 +7,7 @@ from coordinator.report.experiments import Experiment
 from fedmore import figures as shown
 from fedmore.cli.output import count, describe_metrics, say, say_table
 from fedmore.figures import Figures
-from fedmore.status import FEDERATED, OWN, JobRecord
+from fedmore.status import OWN, JobRecord
 
 
 def say_results(experiments: Sequence[Experiment]) -> None:
@@ -21,19 +21,9 @@ def say_results(experiments: Sequence[Experiment]) -> None:
         is_evaluation = experiment.records[0].status.evaluation
         if OWN in experiment.results or experiment.outsiders or is_evaluation:
             _say_tables([*tables.by_site(experiment), *tables.cross_site(experiment)])
-        for gap in experiment.gaps:
-            say(gap.describe())
+        for remark in experiment.remarks():
+            say(remark)
     _say_tables(list(tables.comparison(experiments)))
-
-
-def say_changed_data(evaluation: JobRecord, job: JobRecord) -> None:
-    before, now = (
-        {s: d for r in record.results if r.model == FEDERATED for s, d in r.snapshots.items()}
-        for record in (job, evaluation)
-    )
-    before |= {site: entry.snapshot for site, entry in job.contributors.items() if entry.snapshot}
-    for site in sorted(site for site in now if before.get(site, now[site]) != now[site]):
-        say(f"{site} has other data than in the job: snapshot {now[site]}, and not {before[site]}.")
 
 
 def _ending(record: JobRecord) -> str:
@@ -42,7 +32,7 @@ def _ending(record: JobRecord) -> str:
         return f"{status.job} evaluated round {subject.aggregate.round} of {subject.job}."
     seconds = sum(row.seconds for row in record.rounds)
     line = f"The job {status.job} finished {count(status.rounds_done, 'round')} in {seconds:.0f} s."
-    return f"{line} {status.describe_model()}".rstrip()
+    return f"{line} {record.describe_model()}".rstrip()
 
 
 def _say_metrics(experiment: Experiment, figures: Figures) -> None:

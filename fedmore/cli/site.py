@@ -89,7 +89,7 @@ def add(
     note_skipped(catalogue.skipped)
     counts = ", ".join(f"{catalogue.count(split):,} {split}" for split in SPLITS)
     patients = count(sum(map(catalogue.patients, SPLITS)), "patient")
-    say(f"Added {'synthetic ' * catalogue.synthetic}data for {task}: {counts}, from {patients}.")
+    say(f"Added {'synthetic ' * catalogue.synthetic}data as {name}: {counts}, from {patients}.")
     say("\n".join(announced(home.read_settings())[name].describe(name)))
     say(f"The coordinator is told this offer. To narrow it, edit {home.settings_file}.")
 
@@ -118,7 +118,7 @@ def offers(as_json: Json = False, folder: SiteFolder = SITE_FOLDER) -> None:
         say("\n".join(offer.describe(name)))
         say(f"  It is read from {home.data_path(settings.data[name])}.")
         answered, free = count(len(asked[name]), "question"), settings.free_questions
-        say(f"  It has answered {answered}, and answers up to {free} without your approval.")
+        say(f"  It has answered {answered}. After {free}, each new one waits for your approval.")
     return None if found else say("This site offers no data. 'fedmore site add' offers some.")
 
 
@@ -176,10 +176,14 @@ def approve(job: JobName, folder: SiteFolder = SITE_FOLDER) -> None:
     from fedmore.cli.site_jobs import states
 
     home = _home(folder)
-    if (state := states(home, [job]).get(job)) and state.has_ended:
+    state, hold = states(home, [job]).get(job), home.ledger.entry(job).hold
+    is_over = state and state.has_ended
+    if is_over and not (hold and hold.matter):
         raise FedmoreError(f"The job {job} is over: {state}.", "There is nothing to approve.")
     home.ledger.approve(job)
-    say(f"Approved {job}. A running agent takes it up within half a minute.")
+    if is_over:
+        return say(f"The job {job} is over. What it waited for is approved for later jobs.")
+    return say(f"Approved {job}. A running agent takes it up within half a minute.")
 
 
 @app.command()

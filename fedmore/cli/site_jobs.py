@@ -19,7 +19,8 @@ def job_rows(home: SiteHome) -> list[dict[str, Any]]:
     known, rows = states(home, entries), []
     for job, entry in entries.items():
         hold, is_rejected = entry.hold, ledger.is_rejected(job)
-        is_approved = ledger.is_approved(job, hold.snapshot if hold else "")
+        matter = hold.matter if hold else ""
+        is_approved = ledger.has_approved(matter) if matter else ledger.is_approved(job)
         rows.append(
             {
                 "job": job,
@@ -28,6 +29,7 @@ def job_rows(home: SiteHome) -> list[dict[str, Any]]:
                 "approved": is_approved,
                 "rejected": is_rejected,
                 "waits_because": hold.why if hold and not (is_approved or is_rejected) else None,
+                "next_job_waits": bool(matter) and not (is_approved or is_rejected),
                 **entry.model_dump(include={"asked_by", "purpose", "evaluates", "settings"}),
                 "explanation": list(explain(entry, settings, site)),
             }
@@ -44,11 +46,15 @@ def say_jobs(rows: Sequence[dict[str, Any]]) -> None:
         elif row["evaluates"]:
             reached = f"an evaluation of {row['evaluates']}"
         say(f"{job}: {state or 'state unknown'}, {reached}")
-        if not (state and state.has_ended):
+        is_over = state and state.has_ended
+        if not is_over or row["next_job_waits"]:
             say("\n".join(f"  {line}" for line in row["explanation"]))
-            if why:
-                say(f"  It waits for you, because {why}.")
-                say(f"  Run 'fedmore site approve {job}' or 'fedmore site reject {job}'.")
+        if is_over and row["next_job_waits"]:
+            say(f"  It waited for you, because {why}.")
+            say(f"  So will the next job like it, unless you run 'fedmore site approve {job}'.")
+        elif why and not is_over:
+            say(f"  It waits for you, because {why}.")
+            say(f"  Run 'fedmore site approve {job}' or 'fedmore site reject {job}'.")
     if not rows:
         say("This site has not been asked to take part in any job.")
 

@@ -7,9 +7,7 @@ from collections.abc import Iterable
 from functools import reduce
 from operator import add
 
-import numpy as np
-
-from fedmore.totals.base import Array, Form, Totals
+from fedmore.totals.base import Totals
 from fedmore.totals.binary import BinaryTotals, RiskTotals
 from fedmore.totals.classes import ClassTotals
 from fedmore.totals.detection import DetectionTotals
@@ -31,10 +29,3 @@ __all__ = [
 
 def pool(parts: Iterable[Totals]) -> Totals:
     return reduce(add, parts)
-
-
-def from_vector(form: Form, vector: Array) -> Totals:
-    """The reverse of `Totals.vector`."""
-    parts = np.split(vector, np.cumsum(form.sizes)[:-1])
-    sums = {n: part.reshape(shape) for (n, shape), part in zip(form.shapes, parts, strict=True)}
-    return Totals.kinds[form.kind](**dict(form.labels), **sums)

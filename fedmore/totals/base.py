@@ -1,6 +1,5 @@
 """What all kinds of totals have in common."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -13,6 +12,8 @@ from fedmore.figures import Figures, Intervals, Metrics
 from fedmore.validation import Strict
 
 Array = NDArray[np.float64]
+Counts = NDArray[np.int64]
+"""They take a quarter of the room when they are sealed."""
 
 MAX_NAMES = 256
 
@@ -22,11 +23,8 @@ class Form(Strict):
 
     kind: str
     labels: tuple[tuple[str, tuple[str, ...]], ...]
-    shapes: tuple[tuple[str, tuple[int, ...]], ...]
-
-    @property
-    def sizes(self) -> list[int]:
-        return [math.prod(shape) for _, shape in self.shapes]
+    arrays: tuple[tuple[str, tuple[int, ...], bool], ...]
+    """Each one's name and shape, and whether it holds counts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,22 +76,21 @@ class Totals(ABC):
         return Form(
             kind=self.kind,
             labels=self._labels(),
-            shapes=tuple((name, sums.shape) for name, sums in self._sums().items()),
+            arrays=tuple(
+                (n, sums.shape, sums.dtype == np.int64) for n, sums in self.arrays().items()
+            ),
         )
 
-    def vector(self) -> Array:
-        return np.concatenate([sums.ravel() for sums in self._sums().values()])
+    def arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not isinstance(value, tuple)}
 
     def __add__(self, other: Self) -> Self:
         if (self.kind, self._labels()) != (other.kind, other._labels()):
             raise ValueError("These totals are of different things.")
-        return replace(self, **{n: sums + getattr(other, n) for n, sums in self._sums().items()})
+        return replace(self, **{n: sums + getattr(other, n) for n, sums in self.arrays().items()})
 
     def _labels(self) -> tuple[tuple[str, tuple[str, ...]], ...]:
         return tuple(field for field in vars(self).items() if isinstance(field[1], tuple))
-
-    def _sums(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not isinstance(value, tuple)}
 
 
 def defined_ratios(ratios: dict[str, tuple[Any, Any]]) -> dict[str, float]:

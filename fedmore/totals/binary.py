@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fedmore.figures import Confusion, Curve, Figures, Ranking
 from fedmore.totals import bins, ratios
-from fedmore.totals.base import Array, Totals, defined_ratios
+from fedmore.totals.base import Array, Counts, Totals, defined_ratios
 from fedmore.totals.intervals import defined, of_auc
 
 BINS = 240
@@ -22,6 +22,10 @@ _RISKS = 1 / (1 + np.exp(-_LOGITS))
 """The probability at the middle of each bin, within 0.013 of any other in it."""
 _BANDS = (_RISKS * 10).astype(int)
 
+_RANK_EDGES = 0.002 * np.sinh(0.004 * np.arange(-2850, 2851))
+"""For AUC, from -89 to 89, and 0.4% apart: a young model's logits all lie in a few plain bins."""
+_RANKS = len(_RANK_EDGES) + 1
+
 _HIGHER = ("accuracy", "auc", "sensitivity", "specificity")
 
 
@@ -31,6 +35,8 @@ class BinaryTotals(Totals):
 
     histograms: Array
     """Of the logits, one for each true class."""
+    ranks: Counts
+    """The same in finer bins."""
     losses: Array
     """For each class."""
     weights: Array
@@ -44,19 +50,28 @@ class BinaryTotals(Totals):
     def count(cls, logits: ArrayLike, targets: ArrayLike) -> Self:
         scores = np.asarray(logits, np.float64).ravel()
         positive = np.asarray(targets).ravel() > 0.5
+        ranks = np.searchsorted(_RANK_EDGES, scores) + _RANKS * positive
         places = np.searchsorted(_EDGES, scores) + BINS * positive
         losses = np.logaddexp(0, np.where(positive, -scores, scores))
         return cls.of_histograms(
             np.bincount(places, minlength=2 * BINS).reshape(2, BINS),
             np.bincount(positive, losses, minlength=2),
+            np.bincount(ranks, minlength=2 * _RANKS).reshape(2, _RANKS),
         )
 
     @classmethod
-    def of_histograms(cls, histograms: ArrayLike, losses: ArrayLike) -> Self:
+    def of_histograms(
+        cls, histograms: ArrayLike, losses: ArrayLike, ranks: Counts | None = None
+    ) -> Self:
+        """Without `ranks`, all in a bin count as tied."""
         counts = np.asarray(histograms, np.float64)
+        if ranks is None:
+            ranks = np.zeros((2, _RANKS), np.int64)
+            ranks[:, np.searchsorted(_RANK_EDGES, _LOGITS)] = counts
         right, sizes = _confusion(counts).diagonal(), counts.sum(1)
         return cls(
             counts,
+            ranks,
             np.asarray(losses, np.float64),
             counts.sum(0),
             ratios.of_shares([*right, right.sum()], [*sizes, sizes.sum()]),
@@ -84,10 +99,13 @@ class BinaryTotals(Totals):
 
     def without(self, classes: Collection[str]) -> Self:
         kept = np.array([name not in classes for name in CLASSES])
-        return self.of_histograms(self.histograms * kept[:, None], self.losses * kept)
+        return self.of_histograms(
+            self.histograms * kept[:, None], self.losses * kept, self.ranks * kept[:, None]
+        )
 
     def figures(self, min_samples: int = 1, min_cell: int = 1) -> Figures:
-        negatives, positives = self.histograms
+        ranks = self.ranks.astype(np.float64)
+        negatives, positives = ranks
         shares = dict(zip(("specificity", "sensitivity", "accuracy"), self.right, strict=True))
         # A pair that shares a bin counts as a tie.
         pairs_in_order = positives @ (negatives.cumsum() - negatives / 2)
@@ -98,7 +116,7 @@ class BinaryTotals(Totals):
             }
         )
         intervals = {name: ratios.share_interval(ratio) for name, ratio in shares.items()}
-        intervals["auc"] = of_auc(self.histograms, list(map(self._worth, range(2))))
+        intervals["auc"] = of_auc(ranks, list(map(self._worth, range(2))))
         return Figures(
             metrics={name: found[name] for name in (*_HIGHER, "loss") if name in found}
             | {"samples": self.samples},

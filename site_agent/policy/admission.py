@@ -8,6 +8,7 @@ from fedmore.messages import Cause, DeclinedError, Instruction
 from fedmore.settings import JobSettings
 from fedmore.validation import validate
 from site_agent.home import SiteHome
+from site_agent.ledger import Hold
 from site_agent.policy import offers, questions
 from site_agent.policy.approval import Request
 from site_agent.settings import DataSource, SiteSettings
@@ -45,7 +46,7 @@ def admit(instruction: Instruction, home: SiteHome, site: str, key_fingerprint: 
     source = offers.require_fit(home, task.settings, source, has_begun=bool(request.entry.pin))
     trains = not source.evaluate_only and site not in task.settings.evaluation_sites
     if settings.require_approval:
-        request.require_approval("this site approves every job (require_approval)")
+        request.require_approval(Hold(why="this site approves every job (require_approval)"))
     try:
         task.require_resources()
     except FedmoreError as error:

@@ -31,10 +31,15 @@ class Request:
         if any(map(self.ledger.is_rejected, {self.name, self.job})):
             raise DeclinedError(Cause.REJECTED, "The site's administrator has rejected this job.")
 
-    def require_approval(self, why: str, snapshot: str = "", tell_operator: bool = False) -> None:
-        """Approving a job approves its later evaluations, but not on another snapshot."""
-        if any(self.ledger.is_approved(name, snapshot) for name in {self.name, self.job}):
+    def require_approval(self, hold: Hold) -> None:
+        """Approving a job approves its question and its later evaluations, but no new data."""
+        is_approved = any(map(self.ledger.is_approved, {self.name, self.job}))
+        if self.ledger.has_approved(hold.matter) or (is_approved and not hold.is_for_data):
             return
-        self.ledger.note_hold(self.name, Hold(why=why, snapshot=snapshot))
-        reason = f"The site's administrator has yet to run 'fedmore site approve {self.name}'"
-        raise DeclinedError(Cause.APPROVAL, reason + f": {why}" * tell_operator + ".")
+        self.ledger.note_hold(self.name, hold)
+        # The operator may know why a question waits, and not how little the data has changed.
+        why = f": {hold.why}" if hold.matter and not hold.is_for_data else ""
+        raise DeclinedError(
+            Cause.APPROVAL,
+            f"The site's administrator has yet to run 'fedmore site approve {self.name}'{why}.",
+        )

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from fedmore.errors import FedmoreError, suggest
+from fedmore.errors import FedmoreError
 from fedmore.messages import Cause, DeclinedError
-from fedmore.offers import Column, Offer, Offers, TableOffer
+from fedmore.offers import Column, Offer, Offers, TableOffer, no_such_data_set
 from fedmore.settings import JobSettings
 from site_agent.home import SiteHome
 from site_agent.settings import DataSource, SiteSettings, StatedOffer
@@ -61,8 +61,7 @@ def require_data_set(job: JobSettings, settings: SiteSettings) -> DataSource:
     if not names:
         raise DeclinedError(Cause.OFFER, "The site offers no data for this task.")
     if job.dataset_name not in names:
-        hint = suggest(job.dataset_name, names)
-        raise DeclinedError(Cause.OFFER, f"It offers no data set '{job.dataset_name}'. {hint}")
+        raise DeclinedError(Cause.OFFER, no_such_data_set(job.dataset_name, names))
     return settings.data[job.dataset_name]
 
 

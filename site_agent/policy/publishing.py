@@ -1,12 +1,13 @@
 """From a site's totals to figures that the coordinator may have. No figure leaves any other way."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fedmore.figures import Figures, significant
 from fedmore.messages import COUNT_STEP
-from fedmore.totals import Totals
-from site_agent.scoring import Part, pooled
+from fedmore.totals import Totals, pool
+from site_agent.scoring import Part
 from site_agent.seal.receipt import Thresholds
 from site_agent.settings import SiteSettings
 
@@ -34,14 +35,21 @@ def fewest_sites(settings: SiteSettings) -> int:
     return 1 if settings.share_site_figures else settings.min_sites
 
 
-def releasable(parts: Sequence[Part], rules: Thresholds) -> tuple[Totals | None, list[str]]:
+def releasable(parts: Iterable[Part], rules: Thresholds) -> tuple[Totals | None, list[str]]:
     """The totals that may be sealed, if any, and the classes that were too rare to stay in them."""
-    if not parts:
-        return None, []
-    totals = pooled(parts)
-    rare = [name for name, n in totals.patients_by_class().items() if 0 < n < rules.min_cell]
-    if rare:
-        totals = pooled(parts, without=rare)
+    patients, settled, doubtful = Counter[str](), list[Totals](), []
+    for part in parts:
+        totals = part.counted()
+        patients.update(own := Counter(totals.patients_by_class()))
+        # Only the few parts with a class that may turn out rare are kept apart.
+        if any(patients[name] < rules.min_cell for name in +own):
+            doubtful.append(part)
+        else:
+            settled = [pool([*settled, totals])]
+    rare = [name for name, count in patients.items() if 0 < count < rules.min_cell]
+    if not (settled or doubtful):
+        return None, rare
+    totals = pool([*settled, *(part.counted(without=rare) for part in doubtful)])
     return totals if totals.patients >= max(rules.min_samples, rules.min_cell) else None, rare
 
 

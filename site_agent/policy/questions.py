@@ -3,8 +3,10 @@
 Each new one gives figures that can be set against the earlier ones, so only a few are free.
 """
 
+import hashlib
 import json
 
+from site_agent.ledger import Hold
 from site_agent.policy.approval import Request
 from site_agent.vault import Vault
 from tasks.settings import TaskSettings
@@ -28,9 +30,9 @@ def admit(vault: Vault, request: Request, job: TaskSettings, trains: bool, free:
     if question in earlier:
         return
     if len(earlier) >= free:
-        request.require_approval(
-            f"it asks a new question of a data set that has answered {len(earlier)} "
-            "(free_questions)",
-            tell_operator=True,
+        spelled = json.dumps([job.dataset_name, question], sort_keys=True)
+        why = (
+            f"it asks a new question, and the data set has answered {len(earlier)} (free_questions)"
         )
+        request.require_approval(Hold(why=why, matter=hashlib.sha256(spelled.encode()).hexdigest()))
     vault.put(f"questions.{job.dataset_name}", json.dumps([*earlier, question]).encode())

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmore.messages import Cause, DeclinedError
+from site_agent.ledger import Hold
 from site_agent.policy.approval import Request
 from site_agent.vault import Vault
 from tasks.catalogue import Catalogue
@@ -48,9 +49,11 @@ class Snapshot:
     def patients_apart(self, other: Self) -> int:
         """Those added or removed, or if there are none, those whose data has changed.
 
-        An export that rewrites every file must not hide that it has one patient more.
+        An export that rewrites every file, or renames everyone, must not hide one patient more.
         """
         moved = len(np.setxor1d(self.marks[:, 0], other.marks[:, 0]))
+        if moved == len(self.marks) + len(other.marks):
+            return abs(len(self.marks) - len(other.marks)) or moved
         return moved or len(np.setdiff1d(self.marks[:, 1], other.marks[:, 1]))
 
 
@@ -71,11 +74,11 @@ def admit(vault: Vault, request: Request, task: str, snapshot: Snapshot, fewest:
         return
     others = (Snapshot.from_bytes(vault.get(f"{kind}.{digest}") or b"") for digest in earlier)
     if (apart := min(map(snapshot.patients_apart, others), default=fewest)) < fewest:
-        request.require_approval(
-            f"the data differs by only {apart} patient(s) from data that has answered before, "
-            "so the change in the figures would be theirs",
-            snapshot.digest,
+        why = (
+            f"the data seems to differ by only {apart} patient(s) from data that has answered "
+            "before, so the change in the figures would be theirs"
         )
+        request.require_approval(Hold(why=why, matter=snapshot.digest, is_for_data=True))
     vault.put(f"{kind}.{snapshot.digest}", snapshot.marks.tobytes())
 
 

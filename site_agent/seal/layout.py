@@ -28,6 +28,7 @@ STATISTICS = "statistics"
 _STATISTICS_BOUND = 2.0**82
 _STATISTICS_STEPS = tuple(2.0**power for power in range(52, -100, -21))
 """Means of squares span twice the range of their values, and variances need every digit."""
+_COUNT_STEPS = (2.0**20, 1.0)
 _TOTALS_BOUND = 2.0**72
 """Totals add unweighted, so their first word stays within 2^20 as well."""
 
@@ -71,8 +72,13 @@ class Layout:
         )
 
     @classmethod
-    def of_totals(cls, name: str, size: int) -> Self:
-        return cls((Slot(name, (size,), torch.float64, _TOTALS_BOUND, _STATISTICS_STEPS),))
+    def of_totals(cls, arrays: Iterable[tuple[str, tuple[int, ...], bool]]) -> Self:
+        """For each array: its name, its shape, and whether it holds counts."""
+        counts = torch.int64, WIDE_BOUND, _COUNT_STEPS
+        sums = torch.float64, _TOTALS_BOUND, _STATISTICS_STEPS
+        return cls(
+            tuple(Slot(n, shape, *(counts if whole else sums)) for n, shape, whole in arrays)
+        )
 
     def with_statistics(self, size: int) -> Self:
         slot = Slot(STATISTICS, (size,), torch.float64, _STATISTICS_BOUND, _STATISTICS_STEPS)

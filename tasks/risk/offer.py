@@ -1,5 +1,6 @@
 """What a site offers of a table, and reading the table within that offer."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from tasks.risk.inference import MOST_CATEGORIES, MOST_CODES, could_identify, is
 from tasks.risk.settings import LABELS, NOT_PREDICTORS, RiskSettings
 
 _USUAL_OUTCOME = "label"
+_DATE = re.compile(r"\w+[-/. ]+\w+[-/., ]+\d\d")
 _LONGEST = 80
 _MOST_VALUES = 100
 
@@ -50,29 +52,30 @@ def offer_of(
 
 
 def catalogue_within(offer: TableOffer, settings: RiskSettings, path: Path) -> Catalogue:
-    """All that is offered is read, so that neither an error nor a split depends on the job."""
+    """All that is offered is read, so that no error depends on the job.
+
+    A row is known by all its cells, so that no split or snapshot depends on the job or the offer.
+    """
     tables, skipped = read_tables(path, (*offer.outcomes, *offer.columns))
-    offered = [
-        (row, _offered_fields(offer, row, numbers))
-        for table in tables
-        for numbers in [Numbers(table)]
-        for row in table.rows
+    rows = [
+        (row, numbers) for table in tables for numbers in [Numbers(table)] for row in table.rows
     ]
-    if not offered:
+    if not rows:
         raise FedmoreError(f"{path} has no rows.", "Give the whole table.")
     unlisted: Counter[str] = Counter()
     contents: dict[str, list[str]] = defaultdict(list)
     records, chosen = [], []
-    for record, (row, fields) in zip(records_of(offered), offered, strict=True):
-        contents[record.patient].append(repr(sorted(fields.items())))
-        used = dict(_used_fields(settings, offer, row, fields, unlisted))
+    known = records_of([(row, _spelled_alike(row, numbers)) for row, numbers in rows])
+    for record, (row, numbers) in zip(known, rows, strict=True):
+        contents[record.patient].append(repr(sorted(record.fields.items())))
+        used = dict(_used_fields(settings, offer, row, numbers, unlisted))
         records.append(replace(record, fields=used))
         chosen += [(row, used)] if used["label"] else []
-    # Without a name, a patient is also known by what the job uses, which outlasts a new offer.
+    # Without a name, a patient is also known by what the job uses, which outlasts a new column.
     aliases = {(record.path, record.line): record.patient for record in records_of(chosen)}
     whole = Catalogue.build(path, records, skipped)
     remarks = (
-        Skipped(path, f"only {count:,} rare value(s) of {name}, which count as missing")
+        Skipped(path, f"only {count:,} rare value(s) of {name}, as missing; the rest is read")
         for name, count in unlisted.items()
     )
     return replace(
@@ -122,41 +125,41 @@ def _column(settings: RiskSettings, rows: Sequence[Row], name: str, fewest: int)
     )
 
 
-def _offered_fields(offer: TableOffer, row: Row, numbers: Numbers) -> dict[str, str]:
-    fields = {name: _category(row.cells[name]) for name in offer.outcomes}
-    for name, column in offer.columns.items():
-        if category_name(row.cells[name]) in column.missing:
-            fields[f"={name}"] = ""
-        elif column.kind == "category":
-            fields[f"={name}"] = _category(row.cells[name])
-        else:
-            value = numbers.read(row, name)
-            fields[f"={name}"] = "" if value is None else repr(value)
-    return fields
+def _spelled_alike(row: Row, numbers: Numbers) -> dict[str, str]:
+    """Without dates, which a spreadsheet spells anew whenever it saves them."""
+    cells = {}
+    for name, cell in row.cells.items():
+        if not (name in NOT_PREDICTORS or is_missing(cell)):
+            try:
+                cells[name] = repr(numbers.read(row, name))
+            except FedmoreError:
+                cells |= {} if _DATE.search(cell) else {name: category_name(cell)}
+    return cells
 
 
 def _used_fields(
-    settings: RiskSettings,
-    offer: TableOffer,
-    row: Row,
-    offered: Mapping[str, str],
-    unlisted: Counter[str],
+    settings: RiskSettings, offer: TableOffer, row: Row, numbers: Numbers, unlisted: Counter[str]
 ) -> Iterator[tuple[str, str]]:
+    def is_code(name: str) -> bool:
+        codes = offer.columns[name].missing if name in offer.columns else ()
+        return bool(codes) and category_name(row.cells[name]) in codes
+
     def listed(name: str, values: Sequence[str]) -> str:
-        cell = row.cells[name]
-        is_code = name in offer.columns and category_name(cell) in offer.columns[name].missing
-        if category_name(cell) in values and not is_code:
-            return category_name(cell)
-        if not (is_code or is_missing(cell)):
+        if (value := category_name(row.cells[name])) in values and not is_code(name):
+            return value
+        if not (is_code(name) or is_missing(row.cells[name])):
             unlisted[name] += 1
         return ""
 
+    read = {
+        name: None if is_code(name) else numbers.read(row, name)
+        for name, column in offer.columns.items()
+        if column.kind != "category"
+    }
     outcome = listed(settings.target, settings.positive + settings.negative)
     yield "label", LABELS[outcome in settings.positive] if outcome else ""
     for name in settings.columns:
-        categories = settings.categories.get(name)
-        yield f"={name}", listed(name, categories) if categories else offered[f"={name}"]
-
-
-def _category(cell: str) -> str:
-    return "" if is_missing(cell) else category_name(cell)
+        if categories := settings.categories.get(name):
+            yield f"={name}", listed(name, categories)
+        else:
+            yield f"={name}", "" if read[name] is None else repr(read[name])

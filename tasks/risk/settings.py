@@ -93,7 +93,7 @@ class RiskSettings(TaskSettings):
         if self.target not in offer.outcomes:
             return f"It offers no outcome '{self.target}'. {_hint(self.target, offer.outcomes)}"
         if others := _unlisted(offer.outcomes[self.target], self.positive + self.negative):
-            return f"Its outcome '{self.target}' also has {others}, for positive or negative."
+            return f"Its outcome '{self.target}' also has {others}. Add to positive or negative."
         for name in self.columns:
             if not (column := offer.columns.get(name)):
                 return f"It offers no column '{name}'. {_hint(name, offer.columns)}"
@@ -103,7 +103,7 @@ class RiskSettings(TaskSettings):
             if name in self.categories and (
                 others := _unlisted(column.categories, self.categories[name])
             ):
-                return f"Its column '{name}' also has {others}, for categories.{name}."
+                return f"Its column '{name}' also has {others}. Add to categories.{name}."
         return None
 
 

@@ -98,3 +98,13 @@ def test_a_score_may_be_undefined_and_have_a_value_for_each_class():
 def test_a_batchs_mean_is_not_counted_as_one_sample():
     with pytest.raises(TypeError, match="dice is one number"):
         MeanTotals.count(dice=0.7)
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(0, 0.001), (-0.5, 0.1), (-3, 0.5), (0, 30)])
+def test_auc_is_close_however_narrow_or_wide_the_logits(centre, spread):
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        targets = np.arange(150) % 3 == 0
+        logits = centre + spread * random.normal(targets)
+        found = BinaryTotals.count(logits, targets).metrics()["auc"]
+        assert found == pytest.approx(metrics.roc_auc_score(targets, logits), abs=1.5e-3)

@@ -49,7 +49,7 @@ def test_a_second_data_set_from_add_to_remove(deployment, cohorts):
     assert cohorts.path("north").exists()
     assert settings_file.read_text().startswith("# Agreed with the ward.")
     assert "ward" not in fedmore("site", "offers", north).stdout
-    assert "no data set 'ward'" in error_of("job", "watch", fedmore_json(*submit)["job"], operator)
+    assert "north: It offers no data set 'ward'" in error_of(*submit)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_second_data_set_from_add_to_remove(deployment, cohorts):
 )
 def test_a_job_that_fits_no_offer_fails_and_names_the_cause(deployment, cohorts, settings, reason):
     status = deployment.wait_for(cohorts.submit(**settings), lambda s: s.state == State.FAILED)
-    assert status.detail.startswith("Too few sites' offers fit the job. north: ")
+    assert status.detail.startswith("Too few sites' offers fit the job. north")
     assert reason in status.detail
 
 
@@ -116,11 +116,29 @@ def test_one_patient_more_waits_for_approval_even_to_evaluate(deployment, cohort
     refusal = deployment.wait_for(later, lambda status: status.refusals).refusals["north"]
     assert refusal.reason.endswith(f"'fedmore site approve {later}'.")
     told = fedmore("site", "jobs", north).stdout.split(f"{later}: running, not approved")[1]
-    assert "differs by only 1 patient" in told
+    assert "differ by only 1 patient" in told
     assert '"A yearly check"' in told
     fedmore("site", "approve", later, north)
     assert "north has other data" in fedmore("job", "watch", later, operator).stdout
     assert cohorts.run(seed=2).state == State.FINISHED
+
+
+def test_narrowing_an_offer_changes_no_split_and_hides_no_change(deployment, cohorts):
+    north, settings_file = at(deployment, "north"), deployment.sites["north"].settings_file
+    rows = [{n: cell for n, cell in row.items() if n != "patient"} for row in cohorts.rows["north"]]
+    cohorts.offer("north", rows)
+    settings = {"columns": "age,cholesterol", "categories": {}}
+    first = cohorts.run(**settings)
+    kept = (line for line in settings_file.read_text().splitlines() if "systolic =" not in line)
+    settings_file.write_text("\n".join(kept))
+    assert cohorts.run(**settings).test == first.test
+
+    cohorts.write("north", rows[1:])
+    missed = cohorts.run(**settings)
+    assert "site approve" in missed.refusals["north"].reason
+    assert "So will the next job" in fedmore("site", "jobs", north).stdout.split(missed.job, 1)[1]
+    assert "approved for later jobs" in fedmore("site", "approve", missed.job, north).stdout
+    assert cohorts.run(**settings).state == State.FINISHED
 
 
 def test_another_path_gets_a_new_offer_that_is_no_wider(deployment, cohorts, tmp_path):

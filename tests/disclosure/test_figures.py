@@ -102,7 +102,10 @@ def test_a_site_that_shows_no_figures_joins_only_large_sums(deployment, cohorts)
     later = fedmore_json("job", "evaluate", job, "--sites=north,south", operator)["status"]
     assert later["coverage"] == {
         "sites": ["south"],
-        "gaps": {"north": "It joins only sums of 3 sites or more (min_sites)."},
+        "gaps": {
+            "north": "It joins only sums of 3 sites or more (share_site_figures).",
+            "west": "It was not asked.",
+        },
     }
     assert later["test"]["auc"] == record.results[0].by_site["south"].metrics["auc"]
 

@@ -97,7 +97,7 @@ def test_twelve_rows_of_one_patient_are_one_patient(deployment, cohorts, evaluat
     cohorts.offer("north", [*rows, other], evaluate_only=evaluate_only)
     for site in ("south", "west"):
         deployment.configure(site, min_sites=2)
-    job = cohorts.submit(quorum=2)
+    job = cohorts.submit(columns="age", categories={}, quorum=2)
     report = deployment.finish(job)
     assert not deployment.audit("north", "sent_totals", job=job)
     assert report.rounds[0].sites == ["south", "west"]

@@ -114,7 +114,7 @@ def test_an_authors_slips_are_named(deployment, tmp_path):
     dataset = Dataset.prepare(vault, task, catalogue, str)
     task.evaluate = lambda infer, samples: {"dice": 1.0}
     with pytest.raises(TypeError, match="'evaluate' must return totals"):
-        scoring.score(task, None, dataset, "train")
+        list(scoring.score(task, None, dataset, "train"))
     task = load_task({**SETTINGS, "side": 8})
     task.prepare = lambda record: {"image": torch.zeros(1)}
     with pytest.raises(TypeError, match="'prepare' must yield"):

@@ -66,6 +66,7 @@ def record(totals, job="job", why="It was not connected.", **settings):
         kept_rounds=[1],
         results=results,
         validation=None,
+        job_snapshots={},
     )
 
 

@@ -9,7 +9,7 @@ import torch
 
 from fedmore.rpc.connection import RefusedError
 from fedmore.status import EvaluationRequest, State
-from site_agent import training, transfer
+from site_agent import training
 from site_agent.model_file import ModelFile
 from tasks.registry import load_task
 from tests.evaluation.conftest import SIZES
@@ -85,8 +85,9 @@ def test_a_kept_round_is_evaluated_later_at_a_site_that_never_trained(deployment
     assert (sent["round"], f"samples {sent['samples']}" in printed) == (2, True)
     assert not deployment.audit("west", "sent_model", job=job)
     assert deployment.sites["west"].vault.get(f"model.{job}") is None
-    with deployment.sites["west"].connect() as west, pytest.raises(RefusedError, match="not in"):
-        transfer.job_brief(west, job)
+    assert largest_difference(deployment.weights(job, "west"), deployment.weights(job)) == 0
+    assert "north is not in the figures for the model 'federated': It was not asked." in printed
+    assert "from 1 of 3 sites" in printed
     with pytest.raises(RefusedError, match="is an evaluation"):
         deployment.operator.evaluate(EvaluationRequest(job=again["job"]))
 

@@ -79,7 +79,7 @@ def test_a_stored_model_is_exported_and_evaluated_on_the_same_patients(deploymen
     later = deployment.operator.evaluate(EvaluationRequest(job=status["job"]))
     again = deployment.finish(later).status.test
     assert again["samples"] == status["test"]["samples"]
-    assert again["auc"] == pytest.approx(status["test"]["auc"])
+    assert again["loss"] == pytest.approx(status["test"]["loss"])
 
 
 def test_a_job_that_starts_from_it_is_not_tested_on_its_patients(deployment):

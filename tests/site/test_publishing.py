@@ -48,7 +48,8 @@ def test_a_sealed_sum_gives_the_plain_sums_figures_rounded(key, kind):
     parts = [KINDS[kind]() for _ in range(3)]
     content = add_in_memory(sealed(key, part, f"site-{n}") for n, part in enumerate(parts))
     opened, _ = open_totals(key, parts[0].form, content, SUBJECT)
-    assert opened.vector() == pytest.approx(kinds.pool(parts).vector(), rel=1e-12, abs=0)
+    for name, sums in kinds.pool(parts).arrays().items():
+        assert opened.arrays()[name] == pytest.approx(sums, rel=1e-12, abs=0)
     exact, published = flattened(kinds.pool(parts).metrics()), publish(opened, RULES)
     assert (exact["samples"], published.samples) == (69, 70)
     assert published.ranking == parts[0].figures().ranking

@@ -39,3 +39,9 @@ def test_rewriting_every_file_does_not_hide_one_patient_less(angiograms, copy):
         "".join(line for line in lines if first.patient not in line.strip().split(","))
     )
     assert snapshot_of(copy).patients_apart(snapshot_of(angiograms)) == 1
+
+
+def test_nor_does_renaming_every_patient(angiograms, copy):
+    header, _, _, *lines = (copy / "labels.csv").read_text().splitlines()
+    (copy / "labels.csv").write_text("\n".join([header, *(f"{line}-new" for line in lines)]))
+    assert snapshot_of(copy).patients_apart(snapshot_of(angiograms)) == 1

@@ -39,7 +39,7 @@ class Cohorts:
         self.offer_file(site, self.path(site), **options)
 
     def offer_file(self, site, path, **options):
-        for kind in ("questions", "snapshot"):
+        for kind in ("questions", "snapshot", "approved"):
             for entry in self._deployment.folder.glob(f"{site}/vault/{kind}.*"):
                 entry.unlink()
         self._deployment.configure(site, data={"risk": {"path": str(path), **options}})

@@ -80,6 +80,8 @@ def test_neither_a_split_nor_an_error_depends_on_the_jobs_columns(tmp_path):
     first, second = (task.scan_offered(path, offer) for task in tasks)
     assert [r.split for r in first.records] == [r.split for r in second.records]
     assert first.contents == second.contents
+    table_of(tmp_path, [row | {"Admitted": "3 Jan 2020"} for row in ROWS])
+    assert tasks[0].scan_offered(path, offer).contents == first.contents
     table_of(tmp_path, [ROWS[0] | {"Age": ">90"}, *ROWS[1:]])
     for task in tasks:
         with pytest.raises(FedmoreError, match="line 2: the age '>90' is not a number"):
