@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PROTOC = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
-	proto/fedmore/rpc/federation.proto
+	proto/fedmore/protocol/rpc/federation.proto
 
 export FLWR_TELEMETRY_ENABLED := 0
 export FLWR_DISABLE_UPDATE_CHECK := 1
@@ -49,8 +49,8 @@ proto: install
 
 proto-check: install
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call PROTOC,$$fresh) && \
-	for file in "$$fresh"/fedmore/rpc/*; do \
-		cmp "$$file" "fedmore/rpc/$${file##*/}" || { echo "Run 'make proto'."; exit 1; }; \
+	for file in "$$fresh"/fedmore/protocol/rpc/*; do \
+		cmp "$$file" "fedmore/protocol/rpc/$${file##*/}" || { echo "Run 'make proto'."; exit 1; }; \
 	done
 
 bench: install

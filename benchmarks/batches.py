@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from tasks.base import Task, Tensors
-from tasks.fitting import load_task_for
-from tasks.registry import load_task
+from tasks.registry import load_task, load_task_for
 from tasks.synthetic import write_synthetic_data
 
 

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from tasks.wbc.personalisation import personalise
-from tasks.wbc.population import draw_measurements, draw_patients
+from tasks.wbc.synthetic import draw_measurements, draw_patients
 
 
 def main() -> None:

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 
 from benchmarks.timing import median_times
-from fedmore import allocator
 from fedmore.more.key import SharedKey
-from site_agent.training import EncryptedModel, build_model
+from fedmore.system import allocator
+from site_agent.training.trainer import EncryptedModel, build_model
 from tasks.base import Tensors
 from tasks.registry import load_task
 

@@ -12,10 +12,10 @@ from typing import Any
 import psutil
 
 from benchmarks import ballast
-from fedmore.address import free_loopback_address
 from fedmore.operator import Operator
+from fedmore.protocol.status import JobReport, State
 from fedmore.simulation.federation import LocalFederation
-from fedmore.status import JobReport, State
+from fedmore.system.address import free_loopback_address
 from site_agent.settings import DataSource
 from tasks.registry import load_task, resolve_settings
 from tasks.synthetic import write_synthetic_data

@@ -11,10 +11,10 @@ import psutil
 
 from benchmarks.batches import synthetic_batch
 from benchmarks.federation import peak_memory
-from fedmore import allocator
 from fedmore.more.key import SharedKey
-from site_agent.device import choose_device, describe_device
-from site_agent.training import EncryptedModel, initial_weights
+from fedmore.system import allocator
+from site_agent.training.device import choose_device, describe_device
+from site_agent.training.trainer import EncryptedModel, initial_weights
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "ct": {"method": "pd-wgan"},

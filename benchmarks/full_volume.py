@@ -13,16 +13,16 @@ import numpy as np
 import psutil
 
 from benchmarks.federation import peak_memory
-from fedmore import allocator
 from fedmore.cli.options import job_values
 from fedmore.more.key import SharedKey
-from site_agent.device import choose_device
-from site_agent.training import EncryptedModel, initial_weights
+from fedmore.system import allocator
+from site_agent.training.device import choose_device
+from site_agent.training.trainer import EncryptedModel, initial_weights
 from tasks.dbt.data.entries import Entry
 from tasks.dbt.data.names import ViewName
-from tasks.dbt.phantom.imaging import expose
-from tasks.dbt.phantom.tissue import Breast
-from tasks.dbt.phantom.writing import Acquisition, write_volume
+from tasks.dbt.synthetic.imaging import expose
+from tasks.dbt.synthetic.tissue import Breast
+from tasks.dbt.synthetic.writing import Acquisition, write_volume
 from tasks.intake.images import resize
 from tasks.registry import load_task
 

@@ -10,8 +10,8 @@ import torch
 
 from benchmarks.federation import MB, peak_memory
 from tasks.ct.operators.projection import back_project, project
-from tasks.ct.phantoms import draw_phantom
 from tasks.ct.settings import CtSettings
+from tasks.ct.synthetic import draw_phantom
 
 
 def best_time(call: Callable[[], object], repeats: int) -> float:

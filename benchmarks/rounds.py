@@ -4,7 +4,7 @@ import statistics
 import sys
 
 from benchmarks.federation import MB, bench, peak_memory
-from site_agent.training import build_model
+from site_agent.training.trainer import build_model
 from tasks.registry import load_task
 
 SITES = (3, 10, 25, 50)

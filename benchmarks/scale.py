@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from benchmarks.federation import MB, Bench, bench, peak_memory, repeated_frames
-from fedmore.logs import read_log
+from fedmore.system.logs import read_log
 
 
 def large_model() -> None:

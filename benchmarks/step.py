@@ -9,10 +9,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from benchmarks.batches import synthetic_batch
 from benchmarks.timing import median_times
-from fedmore import allocator
 from fedmore.more.eigen import EigenEngine
 from fedmore.more.key import SharedKey
-from site_agent.training import EncryptedModel, build_model
+from fedmore.system import allocator
+from site_agent.training.trainer import EncryptedModel, build_model
 from tasks.angiography.model import Network
 from tasks.base import Tensors
 from tasks.registry import TASKS

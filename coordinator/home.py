@@ -6,16 +6,17 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
 
-from coordinator.authority import Authority
+from coordinator.members.authority import Authority
 from coordinator.settings import CoordinatorSettings
 from coordinator.store.database import Database
+from coordinator.store.jobs import Jobs
 from coordinator.store.members import Members
-from fedmore.address import Address
 from fedmore.audit import AuditLog
 from fedmore.errors import FedmoreError
-from fedmore.files import private_folder, write_atomically
-from fedmore.home import new_home, read_settings, write_settings
 from fedmore.identity import Credential, Invitation, Role
+from fedmore.system.address import Address
+from fedmore.system.files import private_folder, write_atomically
+from fedmore.system.home import new_home, read_settings, write_settings
 from fedmore.validation import check_name, validate
 
 _SETTINGS_FILE = "coordinator.toml"
@@ -35,6 +36,7 @@ class CoordinatorHome:
             )
         self.database = Database(folder / _DATABASE_FILE)
         self.members = Members(self.database)
+        self.jobs = Jobs(self.database)
         self.audit = AuditLog(folder)
 
     @classmethod

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Summary
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from fedmore.status import Overview, State
+from fedmore.protocol.status import Overview, State
 
 
 class CoordinatorMetrics:

@@ -8,28 +8,33 @@ from pathlib import Path
 
 import grpc
 
-from coordinator import queries
 from coordinator.flower.gate import Gate
 from coordinator.home import CoordinatorHome
-from coordinator.metrics import OverviewCollector
-from coordinator.parts import Parts
-from coordinator.scheduler import Scheduler
+from coordinator.jobs.queue import Scheduler
+from coordinator.jobs.status import Status
+from coordinator.jobs.workflows import Workflows
+from coordinator.journal import Journal
+from coordinator.members.presence import Presence
+from coordinator.members.roster import SiteRoster
+from coordinator.metrics import CoordinatorMetrics, OverviewCollector
 from coordinator.services.access import Access
 from coordinator.services.jobs import JobsService
 from coordinator.services.membership import MembershipService
 from coordinator.services.sites import SitesService
-from fedmore import allocator
-from fedmore.address import Address, require_free
+from coordinator.store.uploads import Uploads
 from fedmore.errors import FedmoreError
-from fedmore.files import sole_user
 from fedmore.identity import Credential
-from fedmore.limits import MAX_SITES
-from fedmore.monitoring import new_registry, serve_monitoring
-from fedmore.rpc import federation_pb2_grpc as services
-from fedmore.rpc import options
+from fedmore.protocol.limits import MAX_SITES
+from fedmore.protocol.rpc import federation_pb2_grpc as services
+from fedmore.protocol.rpc import options
+from fedmore.system import allocator
+from fedmore.system.address import Address, require_free
+from fedmore.system.files import sole_user
+from fedmore.system.logs import Log
+from fedmore.system.monitoring import new_registry, serve_monitoring
 
 _CALLS_PER_SITE = 4
-"""A site holds a call for attendance and one for work. Threads are started only as needed."""
+"""A site holds a call for heartbeat and one for work. Threads are started only as needed."""
 
 
 class _ServerCertificate:
@@ -66,28 +71,34 @@ def serve(folder: Path) -> None:
     with sole_user(folder, "coordinator"):
         certificate = _ServerCertificate(home)
         registry = new_registry(folder, certificate.current)
-        parts = Parts(home, registry)
-        registry.register(OverviewCollector(lambda: queries.overview(parts)))
-        access = Access(parts)
+        journal, metrics = Journal(home), CoordinatorMetrics(registry)
+        presence, uploads = Presence(), Uploads(folder / "spool")
+        roster = SiteRoster(home, presence)
+        status = Status(home, roster)
+        registry.register(OverviewCollector(status.overview))
+        access = Access(home.members, journal.log)
         gate = Gate(access)
-        scheduler = Scheduler(parts, gate)
+        workflows = Workflows(home, roster, uploads, journal, metrics)
+        scheduler = Scheduler(workflows, status.activities, gate)
 
         threads = ThreadPoolExecutor(_CALLS_PER_SITE * MAX_SITES)
         server = grpc.server(threads, [gate.handler()], options=options.SERVER)
-        services.add_MembershipServicer_to_server(MembershipService(parts, access), server)
-        services.add_SitesServicer_to_server(SitesService(parts, access), server)
-        services.add_JobsServicer_to_server(JobsService(parts, access), server)
+        membership = MembershipService(access, home, presence, journal)
+        sites = SitesService(access, home, status, presence, uploads, journal, metrics)
+        services.add_MembershipServicer_to_server(membership, server)
+        services.add_SitesServicer_to_server(sites, server)
+        services.add_JobsServicer_to_server(JobsService(access, home, status, journal), server)
         _bind(server, home.settings.bound, certificate)
 
         with (
             serve_monitoring(home.settings.monitor, registry, lambda: scheduler.problem),
-            _dashboard(parts),
+            _dashboard(home, status, journal.log),
         ):
             for number in (signal.SIGINT, signal.SIGTERM):
                 # On a thread, since the handler may interrupt this one while it holds the event.
                 signal.signal(number, lambda *_: threading.Thread(target=scheduler.stop).start())
             server.start()
-            parts.log.info(
+            journal.log.info(
                 "serving", address=home.settings.address, listen=str(home.settings.bound)
             )
             try:
@@ -98,12 +109,12 @@ def serve(folder: Path) -> None:
     home.database.close()
 
 
-def _dashboard(parts: Parts) -> AbstractContextManager[None]:
-    if parts.home.settings.dashboard == "off":
+def _dashboard(home: CoordinatorHome, status: Status, log: Log) -> AbstractContextManager[None]:
+    if home.settings.dashboard == "off":
         return nullcontext()
     from coordinator.dashboard.server import serve_dashboard  # Its web framework is slow to load.
 
-    return serve_dashboard(parts)
+    return serve_dashboard(home, status, log)
 
 
 def _bind(server: grpc.Server, listen: Address, certificate: _ServerCertificate) -> None:

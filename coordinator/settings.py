@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from pydantic import Field, field_validator
 
-from fedmore.address import Address, HostPort, HostPortOrOff
+from fedmore.system.address import Address, HostPort, HostPortOrOff
 from fedmore.validation import Strict
 
 DASHBOARD_PORT = 9483

@@ -1,4 +1,7 @@
-"""What the coordinator and the site agent share, and the commands that run them."""
+"""What the coordinator and the site agent share, and the commands that run them.
+
+Read `cli/main.py` first.
+"""
 
 import os
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from enum import StrEnum
 
 
 class FedmoreError(Exception):
@@ -14,6 +15,68 @@ class FedmoreError(Exception):
 
     def __str__(self) -> str:
         return f"{self.problem} {self.hint}".strip()
+
+
+class Cause(StrEnum):
+    """Why a site refuses an instruction."""
+
+    AGGREGATE = "aggregate"
+    APPROVAL = "approval"
+    DATA = "data"
+    DISK = "disk"
+    DIVERGED = "diverged"
+    ERROR = "error"
+    KEY = "key"
+    MEMORY = "memory"
+    OFFER = "offer"
+    POLICY = "policy"
+    REJECTED = "rejected"
+    SETTINGS = "settings"
+    STALE = "stale"
+    TRANSFER = "transfer"
+
+    @property
+    def is_final(self) -> bool:
+        """Whether nothing done at the site could help, so that waiting has no point."""
+        return self in {Cause.DIVERGED, Cause.SETTINGS}
+
+
+class Denial(StrEnum):
+    """Why the coordinator refuses a call."""
+
+    DUPLICATE = "duplicate"
+    FAILED = "failed"
+    INVALID = "invalid"
+    LIMIT = "limit"
+    LOST = "lost"
+    NO_MEMBER = "no_member"
+    NOT_ALLOWED = "not_allowed"
+    OVER = "over"
+    RESTARTING = "restarting"
+    UNKNOWN = "unknown"
+    UNWANTED = "unwanted"
+
+
+class RefusalError(FedmoreError):
+    """One side says no, and the other is told this text. Anything private goes in its __cause__."""
+
+    def __init__(self, cause: Cause | Denial, problem: str, hint: str = "") -> None:
+        super().__init__(problem, hint)
+        self.cause = cause
+
+
+class SealError(RefusalError):
+    """Sealed data is not what it should be."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Cause.AGGREGATE, f"The aggregate was rejected: {reason}.")
+
+
+class DamagedError(SealError):
+    """It is not even in the sealed format."""
+
+    def __init__(self, how: str) -> None:
+        RefusalError.__init__(self, Cause.AGGREGATE, f"The sealed data cannot be read: {how}.")
 
 
 def require_format(what: str, found: int, supported: int) -> None:

@@ -11,10 +11,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
-from fedmore.address import HostPort
-from fedmore.documents import VersionedDocument
 from fedmore.errors import FedmoreError
-from fedmore.files import write_atomically
+from fedmore.system.address import HostPort
+from fedmore.system.documents import VersionedDocument
+from fedmore.system.files import write_atomically
 from fedmore.validation import Name
 
 PEM = serialization.Encoding.PEM

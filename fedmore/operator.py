@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-from fedmore.address import HostPort, ProxyUrl
-from fedmore.files import private_folder
-from fedmore.home import new_home, read_settings, write_settings
 from fedmore.identity import Invitation, Role
-from fedmore.offers import FEDERATION_OFFERS, Offers
-from fedmore.rpc import federation_pb2 as pb
-from fedmore.rpc.connection import CALL_SECONDS, Connection, enrol
-from fedmore.rpc.federation_pb2_grpc import JobsStub
-from fedmore.rpc.versions import require_compatible
-from fedmore.settings import JobSettings
-from fedmore.status import EvaluationRequest, JobRecord, JobReport, Overview, RoundReport
+from fedmore.protocol.offers import FEDERATION_OFFERS, Offers
+from fedmore.protocol.rpc import federation_pb2 as pb
+from fedmore.protocol.rpc.connection import CALL_SECONDS, Connection, enrol, require_compatible
+from fedmore.protocol.rpc.federation_pb2_grpc import JobsStub
+from fedmore.protocol.settings import JobSettings
+from fedmore.protocol.status import EvaluationRequest, JobRecord, JobReport, Overview, RoundReport
+from fedmore.system.address import HostPort, ProxyUrl
+from fedmore.system.files import private_folder
+from fedmore.system.home import new_home, read_settings, write_settings
 from fedmore.validation import Strict, validate
 
 SETTINGS_FILE = "operator.toml"

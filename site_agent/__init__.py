@@ -1,3 +1,3 @@
-"""The site agent: it holds the shared key and the data, and trains on MORE ciphertext."""
+"""A hospital's agent, which holds the data and the shared key. Read `agent.py` first."""
 
 import fedmore  # noqa: F401 - switches Flower's outside calls off before Flower is imported

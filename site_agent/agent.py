@@ -6,19 +6,20 @@ from collections.abc import Callable
 import torch
 from flwr.clientapp import ClientApp
 
-from fedmore import allocator
-from fedmore.files import sole_user
-from fedmore.logs import Log
-from fedmore.monitoring import serve_monitoring
-from fedmore.rpc.connection import Connection, RefusedError, UnreachableError
-from site_agent import fleet
-from site_agent.announcing import Announcer
-from site_agent.attendance import Attendance
-from site_agent.client_app import build_client_app
-from site_agent.device import choose_device
+from fedmore.errors import RefusalError
+from fedmore.protocol.rpc.connection import Connection, UnreachableError
+from fedmore.system import allocator
+from fedmore.system.files import sole_user
+from fedmore.system.logs import Log
+from fedmore.system.monitoring import serve_monitoring
 from site_agent.home import SiteHome
+from site_agent.jobs.client_app import build_client_app
+from site_agent.jobs.worker import Worker
 from site_agent.metrics import SiteMetrics
-from site_agent.worker import Worker
+from site_agent.network import fleet
+from site_agent.network.announcing import Announcer
+from site_agent.network.heartbeat import Heartbeat
+from site_agent.training.device import choose_device
 
 _PAUSE_SECONDS = 0.25
 
@@ -36,23 +37,23 @@ def run_agent(home: SiteHome, make_worker: Callable[..., Worker] = Worker) -> No
         home.vault.sweep()
         log = Log(home.log_file)
         connection = home.connect()
-        attendance = Attendance(connection, home.shared_key().fingerprint, log)
-        metrics = SiteMetrics(home.folder, connection, attendance.connected.is_set)
-        worker = make_worker(home, connection, device, attendance.watch, log, metrics)
+        heartbeat = Heartbeat(connection, home.shared_key().fingerprint, log)
+        metrics = SiteMetrics(home.folder, connection, heartbeat.connected.is_set)
+        worker = make_worker(home, connection, device, heartbeat.watch, log, metrics)
         app = build_client_app(worker, home.audit, log, metrics)
 
         def health() -> str | None:
-            return None if attendance.connected.is_set() else "not connected to the coordinator"
+            return None if heartbeat.connected.is_set() else "not connected to the coordinator"
 
         with serve_monitoring(settings.monitor, metrics.registry, health):
             log.info("started", site=connection.credential.name, device=str(device))
-            Announcer(home, connection, attendance.connected, log).start()
-            attendance.start()
-            while not attendance.dismissal:
-                if attendance.connected.wait(_PAUSE_SECONDS):
+            Announcer(home, connection, heartbeat.connected, log).start()
+            heartbeat.start()
+            while not heartbeat.dismissal:
+                if heartbeat.connected.wait(_PAUSE_SECONDS):
                     _serve_one(connection, app)
-    log.warning("dismissed", detail=str(attendance.dismissal))
-    raise attendance.dismissal
+    log.warning("dismissed", detail=str(heartbeat.dismissal))
+    raise heartbeat.dismissal
 
 
 def _serve_one(connection: Connection, app: ClientApp) -> None:
@@ -61,6 +62,6 @@ def _serve_one(connection: Connection, app: ClientApp) -> None:
             fleet.push(connection, fleet.run(app, message))
         else:
             allocator.release_freed_memory()
-    except (UnreachableError, RefusedError):
-        # Attendance reports the cause, and the coordinator repeats what it still wants.
+    except (UnreachableError, RefusalError):
+        # Heartbeat reports the cause, and the coordinator repeats what it still wants.
         time.sleep(_PAUSE_SECONDS)

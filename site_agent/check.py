@@ -11,15 +11,14 @@ import fedmore
 from fedmore import audit
 from fedmore.errors import FedmoreError
 from fedmore.identity import Credential
-from fedmore.rpc import federation_pb2 as pb
-from fedmore.rpc.connection import CREDENTIAL_FILE
-from fedmore.rpc.versions import require_compatible
-from site_agent.device import choose_device, describe_device
-from site_agent.engagement import survey
+from fedmore.protocol.rpc import federation_pb2 as pb
+from fedmore.protocol.rpc.connection import CREDENTIAL_FILE, require_compatible
 from site_agent.home import SiteHome
+from site_agent.jobs.preparation import survey
+from site_agent.network.route import Route
 from site_agent.policy.offers import renew_offer
-from site_agent.route import Route
 from site_agent.settings import SiteSettings
+from site_agent.training.device import choose_device, describe_device
 from tasks.inspection import inspect
 
 MAX_CLOCK_ERROR_SECONDS = 300

@@ -11,15 +11,15 @@ import tomlkit
 
 from fedmore.audit import AuditLog
 from fedmore.errors import FedmoreError, suggest
-from fedmore.files import private_folder, sole_user
-from fedmore.home import editing, new_home, read_settings, write_settings
 from fedmore.identity import Invitation, Role
 from fedmore.more.key import SharedKey
-from fedmore.rpc.connection import Connection, enrol
+from fedmore.protocol.rpc.connection import Connection, enrol
+from fedmore.system.files import private_folder, sole_user
+from fedmore.system.home import editing, new_home, read_settings, write_settings
 from fedmore.validation import validate
-from site_agent.ledger import Ledger
 from site_agent.settings import DataSource, SiteSettings, StatedOffer
-from site_agent.vault import DamagedVaultError, Vault
+from site_agent.storage.ledger import Ledger
+from site_agent.storage.vault import DamagedVaultError, Vault
 
 _SHARED_KEY = "shared-key"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from prometheus_client import Counter, Gauge, Summary
 
-from fedmore.monitoring import new_registry
-from fedmore.rpc.connection import Connection
+from fedmore.protocol.rpc.connection import Connection
+from fedmore.system.monitoring import new_registry
 
 
 class SiteMetrics:

@@ -1,6 +1,7 @@
 """Using an exported model. It is plaintext, so this needs no key and no federation."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,23 +9,32 @@ from typing import Any
 import torch
 
 from fedmore.errors import FedmoreError
-from site_agent.device import choose_device
 from site_agent.home import SiteHome
-from site_agent.model_file import ModelFile
 from site_agent.policy.past import fair_to_test
 from site_agent.policy.secrets import Secrets
-from tasks.base import Infer, Output, Task, Tensors
-from tasks.catalogue import Catalogue, Skipped
+from site_agent.storage.models import ModelFile
+from site_agent.training.device import choose_device
+from tasks.base import Infer, Output, Prediction, Task, Tensors
+from tasks.catalogue import Catalogue, or_unusable
 from tasks.registry import load_task
 
 
 def predict(
     model_file: ModelFile, paths: Sequence[Path], output: Output | None = None
-) -> list[dict[str, Any] | Skipped]:
+) -> list[Prediction]:
     if missing := [path for path in paths if not path.exists()]:
         raise FedmoreError(f"{missing[0]} does not exist.", "Correct it, or leave it out.")
     task, infer = load_model(model_file)
-    return list(task.predict_into(infer, paths, output) if output else task.predict(infer, paths))
+    if output and "output" not in inspect.signature(task.predict).parameters:
+        raise FedmoreError(
+            f"The task {task.settings.task} writes no files.", "Leave out --out and --format."
+        )
+
+    def results() -> Iterator[Prediction]:
+        yield from task.predict(infer, paths, **({"output": output} if output else {}))
+
+    # For a task of one's own that raises at a bad input, which would lose the rows before it.
+    return list(or_unusable(paths[0], results()))
 
 
 def load_model(model_file: ModelFile) -> tuple[Task[Any], Infer]:

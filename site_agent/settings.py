@@ -5,16 +5,16 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
-from fedmore.address import HostPortOrOff
 from fedmore.errors import FedmoreError
-from fedmore.limits import MAX_SITES
-from fedmore.offers import Column, TableOffer
 from fedmore.operator import MemberSettings
+from fedmore.protocol.limits import MAX_SITES
+from fedmore.protocol.offers import Column, TableOffer
+from fedmore.system.address import HostPortOrOff
 from fedmore.validation import Name, Strict
 from tasks.catalogue import Catalogue
-from tasks.dealing import even_part, skewed_part
 from tasks.intake.names import PATIENT_COLUMNS, category_name, column_name
 from tasks.registry import require_installed
+from tasks.splits import even_part
 
 
 def _device(name: str) -> str:
@@ -24,7 +24,8 @@ def _device(name: str) -> str:
     raise ValueError("write auto, cpu, cuda or cuda:N")
 
 
-Concentration = Annotated[float, Field(ge=0.01, le=1e6)]
+_RETIRED = {"label_skew", "size_skew", "skew_seed"}
+"""The folders of earlier simulations have them."""
 
 
 class StatedOffer(TableOffer):
@@ -55,16 +56,17 @@ class DataSource(Strict):
     """Whether this data is never trained on. All of it is then test data."""
     part: tuple[PositiveInt, PositiveInt] = (1, 1)
     """[i, n] uses the i-th of n even shares of the patients, as simulated sites do."""
-    label_skew: Concentration | None = None
-    """For simulated sites: makes the shares uneven in their labels, the more so the lower it is."""
-    size_skew: Concentration | None = None
-    """Likewise in their sizes."""
-    skew_seed: int = Field(default=0, ge=0)
-    """Fixes those shares."""
     check_with: dict[str, Any] = Field(default_factory=dict)
     """Job settings that the offer and 'site check' assume, such as a table's target."""
     offer: StatedOffer | None = None
     """What jobs may use of it. Left out, the site makes it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_retired_keys(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {name: value for name, value in values.items() if name not in _RETIRED}
 
     @model_validator(mode="after")
     def _part_exists(self) -> Self:
@@ -77,10 +79,6 @@ class DataSource(Strict):
         return self.offer is not None and self.offer.made_from == self.path
 
     def share_of(self, catalogue: Catalogue) -> Catalogue:
-        if self.label_skew or self.size_skew:
-            return skewed_part(
-                catalogue, *self.part, self.label_skew, self.size_skew, self.skew_seed
-            )
         return even_part(catalogue, *self.part)
 
 

@@ -1,1 +1,1 @@
-"""What is learned: for each task its data, model, loss and metrics, in plain PyTorch."""
+"""What is learned, in plain PyTorch, with a folder for each task. Read `base.py` first."""

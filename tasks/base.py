@@ -2,12 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from numpy.random import Generator
@@ -15,19 +15,19 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fedmore.errors import FedmoreError
-from fedmore.offers import TableOffer
+from fedmore.protocol.offers import TableOffer
 from fedmore.totals import Totals
 from tasks.catalogue import Catalogue, Record, Skipped
 from tasks.settings import TaskSettings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Tensors = dict[str, Tensor]
 Infer = Callable[[Tensors], Tensors]
 """Runs `Task.infer` with the model, on ciphertext at a site. Takes and gives CPU tensors."""
 
 Score = Callable[[Sequence[Tensors]], Totals]
+
+Prediction = dict[str, Any] | Skipped
+"""A row of results. An input that has none is `Unusable`, or has a row with its `problem`."""
 
 Settings = TypeVar("Settings", bound=TaskSettings)
 
@@ -41,6 +41,9 @@ class Output:
     """dicom or nifti. Left out, it follows the input."""
 
 
+DEFAULT_OUTPUT = Output()
+
+
 class Task(ABC, Generic[Settings]):
     """Data, model, loss and metrics. One instance serves every lane, so it keeps no state."""
 
@@ -48,10 +51,6 @@ class Task(ABC, Generic[Settings]):
     """No parameter may grow past this size. The seal's precision is this times 2^-30."""
     synthetic_samples: ClassVar[int] = 300
     """How many to make up when no data is given."""
-    sufficient_labels: ClassVar[tuple[str, ...]] = ()
-    """Those that every sample may have, and still leave something to learn."""
-    brief_columns: ClassVar[tuple[str, ...]] = ()
-    """Those of a prediction that are printed as text, if there are too many for a table."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -174,27 +173,27 @@ class Task(ABC, Generic[Settings]):
         """What scores methods that need no model, once they are tuned on these samples."""
         return None
 
-    def draw_cases(self, infer: Infer, samples: Iterable[Tensors]) -> "Figure | None":
-        """A plot of single samples. It is made at a site or in a simulation, and never sent."""
-        return None
+    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[Prediction]:
+        """A row for each input in `paths`, which may be files or folders.
 
-    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
-        """One row of results for each input in `paths`, which may be files or folders.
-
-        An input that can be read but not answered has a row with its `problem`.
+        A bad input must not cost the others their rows: see `catalogue.or_unusable`. A task whose
+        predictions are files also takes `output`, an `Output` with a default.
         """
         raise FedmoreError(
             f"The task {self.settings.task} does not predict.",
             "Load the model in your own code, with safetensors.",
         )
 
-    def predict_into(
-        self, infer: Infer, paths: Sequence[Path], output: Output
-    ) -> Iterator[dict[str, Any] | Skipped]:
-        """For a task whose predictions are files."""
-        raise FedmoreError(
-            f"The task {self.settings.task} writes no files.", "Leave out --out and --format."
-        )
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """An exported model, as a task's own commands get it."""
+
+    path: Path
+    task: Task[Any]
+    infer: Infer
+    in_its_splits: Callable[[Catalogue], Catalogue]
+    """As its job had them, so that a test patient is one that it has not seen."""
 
 
 def even_groups(samples: Iterator[Tensors], count: int, most: int) -> Iterator[list[Tensors]]:

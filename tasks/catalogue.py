@@ -2,13 +2,15 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Literal, Self, TypeVar, get_args
 
 from fedmore.errors import FedmoreError
+
+Item = TypeVar("Item")
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -58,6 +60,14 @@ class Unusable(Skipped):
     """Meant as an input, unlike a stray. Its reason is a whole message, with the path."""
 
 
+def or_unusable(path: Path, items: Iterable[Item]) -> Iterator[Item | Unusable]:
+    """The one way to report a bad input: after all that came of it, and before all that follows."""
+    try:
+        yield from items
+    except FedmoreError as error:
+        yield Unusable(path, str(error))
+
+
 @dataclass(frozen=True)
 class Catalogue:
     records: tuple[Record, ...]
@@ -65,6 +75,8 @@ class Catalogue:
     synthetic: bool
     stated: Mapping[str, Split] = field(default_factory=dict)
     """The patients whom the data itself puts in a split."""
+    sufficient_labels: tuple[str, ...] = ()
+    """Those that every sample may have, and still leave something to learn."""
     contents: Mapping[str, str] | None = None
     """All that the data holds of each patient, where the records hold only what one job uses."""
 

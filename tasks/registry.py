@@ -1,9 +1,10 @@
 """The installed tasks, by name. A task's code is imported only when it is used."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -72,7 +73,27 @@ def resolve_settings(values: Mapping[str, Any]) -> TaskSettings:
     return settings
 
 
-def continuing(earlier: Mapping[str, Any], values: Mapping[str, Any]) -> TaskSettings:
+def settings_for(
+    values: Mapping[str, Any], earlier: Mapping[str, Any] | None = None, data: Sequence[Path] = ()
+) -> TaskSettings:
+    """With what the job that it starts from has settled, or else what the data suggests."""
+    if earlier:
+        return _continuing(earlier, values)
+    return resolve_settings({**values, **(load_task(values).infer_settings(data) if data else {})})
+
+
+def jobs_for(
+    values: Mapping[str, Any], earlier: Mapping[str, Any] | None = None, data: Sequence[Path] = ()
+) -> list[TaskSettings]:
+    """What to submit: one job, or one for each fold."""
+    settings = settings_for(values, earlier, data)
+    settings.require_complete()
+    if settings.fold or settings.folds == 1:
+        return [settings]
+    return [settings.model_copy(update={"fold": number + 1}) for number in range(settings.folds)]
+
+
+def _continuing(earlier: Mapping[str, Any], values: Mapping[str, Any]) -> TaskSettings:
     """Settings for a job that starts from an earlier one, and so takes over its model's shape."""
     if earlier["task"] != values["task"]:
         raise FedmoreError(f"The job to start from is one of the task {earlier['task']}.")
@@ -86,7 +107,14 @@ def continuing(earlier: Mapping[str, Any], values: Mapping[str, Any]) -> TaskSet
 
 
 def load_task(values: Mapping[str, Any]) -> "Task[Any]":
-    settings = resolve_settings(values)
+    return task_with(resolve_settings(values))
+
+
+def load_task_for(values: Mapping[str, Any], data: Sequence[Path]) -> "Task[Any]":
+    return task_with(settings_for(values, data=data))
+
+
+def task_with(settings: TaskSettings) -> "Task[Any]":
     task: Task[Any] = resolve_name(find(settings.task).task_class)(settings)
     return task
 

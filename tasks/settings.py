@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from fedmore.errors import FedmoreError
-from fedmore.offers import TableOffer
-from fedmore.settings import JobSettings
+from fedmore.protocol.offers import TableOffer
+from fedmore.protocol.settings import JobSettings
 
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 LearningRate = Annotated[float, Field(gt=0, le=1000)]

@@ -10,7 +10,7 @@ import tenseal
 import torch
 
 from benchmarks.peers.sealing import SAMPLES, Vector, by_seal
-from fedmore import allocator
+from fedmore.system import allocator
 
 PARAMETERS = 17_000_000
 

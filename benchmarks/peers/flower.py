@@ -19,8 +19,8 @@ import tomlkit
 
 from benchmarks.federation import Bench, bench
 from benchmarks.peers.sealing import SAMPLES, by_seal
-from fedmore.address import free_loopback_address, is_listening
-from site_agent.training import build_model
+from fedmore.system.address import free_loopback_address, is_listening
+from site_agent.training.trainer import build_model
 from tasks.registry import load_task
 
 APP = Path(__file__).with_name("flower_app")

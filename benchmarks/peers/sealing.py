@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedmore.more.key import SharedKey
-from fedmore.sealed import Sealed, add_files
+from fedmore.protocol.sealed import Sealed, add_files
 from site_agent.seal.layout import Layout
 from site_agent.seal.receipt import Contribution, Kind, Subject
 from site_agent.seal.sealer import Sealer

@@ -1,1 +1,1 @@
-"""A read-only page of what the coordinator is doing."""
+"""The read-only page of sites and jobs. Read `view.py` first."""

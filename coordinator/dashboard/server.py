@@ -11,33 +11,34 @@ from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import HTMLResponse
 
 from coordinator.dashboard.view import current_view
-from coordinator.parts import Parts
-from coordinator.report.pages import STYLE
+from coordinator.home import CoordinatorHome
+from coordinator.jobs.status import Status
 from coordinator.settings import DASHBOARD_PORT
-from fedmore.address import LOOPBACK, Address, require_free
 from fedmore.errors import FedmoreError
-from fedmore.pages import page_app
+from fedmore.report.pages import STYLE
+from fedmore.system.address import LOOPBACK, Address, require_free
+from fedmore.system.logs import Log
+from fedmore.system.pages import page_app
 
 
-def build_app(parts: Parts, token: str) -> FastAPI:
+def build_app(status: Status, token: str) -> FastAPI:
     api, public = APIRouter(), APIRouter()
-    api.add_api_route("/view", lambda job="": HTMLResponse(current_view(parts, job)))
+    api.add_api_route("/view", lambda job="": HTMLResponse(current_view(status, job)))
     public.add_api_route("/style.css", lambda: Response(STYLE, media_type="text/css"))
     return page_app(Path(__file__).with_name("page"), api, token, public)
 
 
 @contextmanager
-def serve_dashboard(parts: Parts) -> Iterator[None]:
-    home = parts.home
+def serve_dashboard(home: CoordinatorHome, status: Status, log: Log) -> Iterator[None]:
     with _listen(home.settings.dashboard) as listener:
         host, port, *_ = listener.getsockname()
         address = Address({"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host), port)
-        app = build_app(parts, home.publish_dashboard(address))
+        app = build_app(status, home.publish_dashboard(address))
         # A forced exit cancels the lifespan, which would print a traceback.
         server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off"))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
-        parts.log.info("dashboard", address=str(address), link="fedmore coordinator dashboard")
+        log.info("dashboard", address=str(address), link="fedmore coordinator dashboard")
         try:
             yield
         finally:

@@ -1,1 +1,1 @@
-"""All that the coordinator knows of Flower's internals, which change with each minor release."""
+"""All that uses Flower on the coordinator's side. Read `transport.py` first."""

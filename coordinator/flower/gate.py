@@ -18,11 +18,11 @@ from flwr.supercore.inflatable.inflatable_object import InflatableObject
 
 from coordinator.flower.node import Node
 from coordinator.flower.superlink import LINK_ERRORS
-from coordinator.refusals import RefusalError
 from coordinator.services.access import Access
-from fedmore.envelope import unwrap, wrap
+from fedmore.errors import Denial, RefusalError
 from fedmore.identity import Role
-from fedmore.rpc.options import PULL_SECONDS
+from fedmore.protocol.envelope import unwrap, wrap
+from fedmore.protocol.rpc.options import PULL_SECONDS
 
 _CONFIRM_SECONDS = 2.5
 """How long a revoked site may be left waiting for work that it will not get."""
@@ -61,7 +61,7 @@ class Exchange:
     def fail(self, error: Exception) -> RefusalError:
         self.failure = error
         self.finished.put(self)
-        return RefusalError(grpc.StatusCode.UNAVAILABLE, "The SuperLink is restarting.")
+        return RefusalError(Denial.RESTARTING, "The SuperLink is restarting.")
 
 
 class Gate:
@@ -125,7 +125,7 @@ class Gate:
             for reply in request.messages_list:
                 if not exchange or reply.metadata.reply_to_message_id != exchange.message_id:
                     raise RefusalError(
-                        grpc.StatusCode.ABORTED, "No such reply is wanted from this site now."
+                        Denial.UNWANTED, "No such reply is wanted from this site now."
                     )
                 _require_own_node(reply.metadata.src_node_id, exchange)
                 try:
@@ -141,7 +141,7 @@ class Gate:
 
 def _require_own_node(node_id: int, exchange: Exchange) -> None:
     if node_id != exchange.node.id:
-        raise RefusalError(grpc.StatusCode.PERMISSION_DENIED, "That node is not this site's.")
+        raise RefusalError(Denial.NOT_ALLOWED, "That node is not this site's.")
 
 
 def _json_in(reply: message_pb2.Message) -> str:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import httpx
 
-from fedmore.address import LOOPBACK, free_loopback_address
-from fedmore.child import Child
-from fedmore.files import private_folder
+from fedmore.system.address import LOOPBACK, free_loopback_address
+from fedmore.system.child import Child
+from fedmore.system.files import private_folder
 
 _START_SECONDS = 120
 _KEEP_ALIVE_SECONDS = 3600

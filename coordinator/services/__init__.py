@@ -1,1 +1,1 @@
-"""The services of `proto/`, on the coordinator's one port."""
+"""The gRPC services that sites and operators call. Read `access.py` first."""

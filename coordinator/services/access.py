@@ -8,21 +8,21 @@ import grpc
 from cryptography import x509
 from grpc import StatusCode
 
-from coordinator.parts import Parts
-from coordinator.refusals import RefusalError
-from coordinator.store.members import Caller, serial_of
-from fedmore.errors import FedmoreError
-from fedmore.files import is_disk_full
+from coordinator.store.members import Caller, Members, serial_of
+from fedmore.errors import Denial, FedmoreError, RefusalError
 from fedmore.identity import Role
+from fedmore.protocol.rpc.connection import STATUS_CODES
+from fedmore.system.files import is_disk_full
+from fedmore.system.logs import Log
 
 _MAX_REASON_LENGTH = 1000
 """A status travels in a header, and gRPC drops long headers."""
 
 
 class Access:
-    def __init__(self, parts: Parts) -> None:
-        self._members = parts.home.members
-        self._log = parts.log
+    def __init__(self, members: Members, log: Log) -> None:
+        self._members = members
+        self._log = log
 
     @contextmanager
     def admit(
@@ -36,14 +36,15 @@ class Access:
                 what = (
                     "an invitation" if caller.is_invitation else f"the {caller.role} {caller.name}"
                 )
-                raise RefusalError(StatusCode.PERMISSION_DENIED, f"This call is not for {what}.")
+                raise RefusalError(Denial.NOT_ALLOWED, f"This call is not for {what}.")
             yield caller
         except grpc.RpcError:
             context.abort(StatusCode.CANCELLED, "The caller went away.")
         except RefusalError as error:
-            if error.code in {StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED}:
+            if error.cause in {Denial.NO_MEMBER, Denial.NOT_ALLOWED}:
                 self._log.warning("denied", peer=context.peer(), detail=error.problem)
-            context.abort(error.code, str(error)[:_MAX_REASON_LENGTH])
+            denial = error.cause if isinstance(error.cause, Denial) else Denial.INVALID
+            context.abort(STATUS_CODES[denial], str(error)[:_MAX_REASON_LENGTH])
         except FedmoreError as error:
             context.abort(StatusCode.INVALID_ARGUMENT, str(error)[:_MAX_REASON_LENGTH])
         except Exception as error:

@@ -5,19 +5,25 @@ import time
 import grpc
 
 import fedmore
-from coordinator.parts import Parts
+from coordinator.home import CoordinatorHome
+from coordinator.journal import Journal
+from coordinator.members.presence import Presence
 from coordinator.services.access import Access
 from coordinator.store.members import Caller, serial_of
 from fedmore.identity import PEM, Role
-from fedmore.messages import PROTOCOL
-from fedmore.rpc import federation_pb2 as pb
-from fedmore.rpc.federation_pb2_grpc import MembershipServicer
+from fedmore.protocol.messages import PROTOCOL
+from fedmore.protocol.rpc import federation_pb2 as pb
+from fedmore.protocol.rpc.federation_pb2_grpc import MembershipServicer
 
 
 class MembershipService(MembershipServicer):
-    def __init__(self, parts: Parts, access: Access) -> None:
-        self._parts = parts
+    def __init__(
+        self, access: Access, home: CoordinatorHome, presence: Presence, journal: Journal
+    ) -> None:
         self._access = access
+        self._home = home
+        self._presence = presence
+        self._journal = journal
 
     def Enrol(
         self, request: pb.CertificateRequest, context: grpc.ServicerContext
@@ -33,14 +39,14 @@ class MembershipService(MembershipServicer):
 
     def Greet(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Welcome:
         with self._access.admit(context, *Role) as caller:
-            seats = self._parts.presence.seats() if caller.role == Role.SITE else {}
+            sessions = self._presence.sessions() if caller.role == Role.SITE else {}
             return pb.Welcome(
                 version=fedmore.__version__,
                 protocol=PROTOCOL,
                 unix_time=time.time(),
                 key_fingerprints={
-                    site: seat.key_fingerprint
-                    for site, seat in seats.items()
+                    site: session.key_fingerprint
+                    for site, session in sessions.items()
                     if site != caller.name
                 },
             )
@@ -48,10 +54,10 @@ class MembershipService(MembershipServicer):
     def _certify(
         self, event: str, caller: Caller, request: pb.CertificateRequest
     ) -> pb.Certificate:
-        home = self._parts.home
+        home = self._home
         certificate = home.authority.certify_request(
             request.pem, caller.name, caller.role, home.settings.certificate_life
         )
         home.members.certify(caller, certificate)
-        self._parts.note(event, name=caller.name, role=caller.role, serial=serial_of(certificate))
+        self._journal.note(event, name=caller.name, role=caller.role, serial=serial_of(certificate))
         return pb.Certificate(pem=certificate.public_bytes(PEM))

@@ -1,4 +1,4 @@
-"""What sites call: attendance, and sealed data in both directions."""
+"""What sites call: heartbeat, and sealed data in both directions."""
 
 import re
 import time
@@ -8,25 +8,28 @@ from pathlib import Path
 from typing import TypeVar
 
 import grpc
-from grpc import StatusCode
 from pydantic import ValidationError
 
-from coordinator.aggregates import Aggregates, LocalModels
-from coordinator.parts import Parts
-from coordinator.presence import Seat
-from coordinator.refusals import RefusalError
+from coordinator.home import CoordinatorHome
+from coordinator.jobs.status import Status
+from coordinator.journal import Journal
+from coordinator.members.presence import Presence, Session
+from coordinator.metrics import CoordinatorMetrics
 from coordinator.services.access import Access
+from coordinator.store.aggregates import Aggregates, LocalModels
 from coordinator.store.history import History
 from coordinator.store.members import Caller
 from coordinator.store.offers import record_offers
 from coordinator.store.schema import JobRow
+from coordinator.store.uploads import Uploads
+from fedmore.errors import Denial, RefusalError
 from fedmore.identity import Role
-from fedmore.limits import CHUNK_BYTES
-from fedmore.offers import OFFERS
-from fedmore.rpc import federation_pb2 as pb
-from fedmore.rpc.federation_pb2_grpc import SitesServicer
-from fedmore.rpc.versions import require_compatible
-from fedmore.status import JobBrief, State
+from fedmore.protocol.limits import CHUNK_BYTES
+from fedmore.protocol.offers import OFFERS
+from fedmore.protocol.rpc import federation_pb2 as pb
+from fedmore.protocol.rpc.connection import require_compatible
+from fedmore.protocol.rpc.federation_pb2_grpc import SitesServicer
+from fedmore.protocol.status import JobBrief, State
 
 Item = TypeVar("Item")
 
@@ -35,9 +38,23 @@ _CONFIRM_SECONDS = 0.2
 
 
 class SitesService(SitesServicer):
-    def __init__(self, parts: Parts, access: Access) -> None:
-        self._parts = parts
+    def __init__(
+        self,
+        access: Access,
+        home: CoordinatorHome,
+        status: Status,
+        presence: Presence,
+        uploads: Uploads,
+        journal: Journal,
+        metrics: CoordinatorMetrics,
+    ) -> None:
         self._access = access
+        self._home = home
+        self._status = status
+        self._presence = presence
+        self._uploads = uploads
+        self._journal = journal
+        self._metrics = metrics
 
     def Attend(
         self, request_iterator: Iterator[pb.Greeting], context: grpc.ServicerContext
@@ -46,17 +63,17 @@ class SitesService(SitesServicer):
             greeting = next(request_iterator, pb.Greeting())
             require_compatible(greeting, "The site")
             if not re.fullmatch("[0-9a-f]{16}", greeting.key_fingerprint):
-                raise RefusalError(StatusCode.INVALID_ARGUMENT, "That is no key's fingerprint.")
-            seat = Seat(greeting.instance, greeting.key_fingerprint, hang_up=context.cancel)
-            with self._parts.presence.seated(caller.name, seat):
-                self._parts.note("connected", site=caller.name, key=seat.key_fingerprint)
+                raise RefusalError(Denial.INVALID, "That is no key's fingerprint.")
+            session = Session(greeting.instance, greeting.key_fingerprint, hang_up=context.cancel)
+            with self._presence.attending(caller.name, session):
+                self._journal.note("connected", site=caller.name, key=session.key_fingerprint)
                 try:
                     yield self._notice()
                     for _ in self._while_allowed(caller, request_iterator):
-                        seat.last_beat = time.monotonic()
+                        session.last_beat = time.monotonic()
                         yield self._notice()
                 finally:
-                    self._parts.log.info("disconnected", site=caller.name)
+                    self._journal.log.info("disconnected", site=caller.name)
 
     def Upload(
         self, request_iterator: Iterator[pb.UploadPart], context: grpc.ServicerContext
@@ -64,8 +81,8 @@ class SitesService(SitesServicer):
         with self._access.admit(context, Role.SITE) as caller:
             first = next(request_iterator, pb.UploadPart())
             chunks = (part.data for part in self._while_allowed(caller, request_iterator))
-            self._parts.spool.receive(caller.name, first.ticket, first.size, chunks)
-            self._parts.metrics.received_bytes.labels(caller.name).inc(first.size)
+            self._uploads.receive(caller.name, first.ticket, first.size, chunks)
+            self._metrics.received_bytes.labels(caller.name).inc(first.size)
             return pb.Empty()
 
     def Download(
@@ -73,28 +90,28 @@ class SitesService(SitesServicer):
     ) -> Iterator[pb.Chunk]:
         with self._access.admit(context, Role.SITE) as caller:
             named = {"job": request.job[:64], "identity": request.identity[:64]}
-            if not self._may_read(self._parts.jobs.get(request.job), caller.name):
-                self._parts.note("download_refused", site=caller.name, **named)
+            if not self._may_read(self._home.jobs.get(request.job), caller.name):
+                self._journal.note("download_refused", site=caller.name, **named)
                 raise RefusalError(
-                    StatusCode.PERMISSION_DENIED,
+                    Denial.NOT_ALLOWED,
                     "This site has not trained that job's model, and is not named to have it.",
                     "It has it once an operator has run 'fedmore job evaluate' with it in --sites.",
                 )
             try:
                 file = self._file_named(request.job, request.identity).open("rb")
             except FileNotFoundError:
-                raise RefusalError(StatusCode.DATA_LOSS, "The aggregate's file is gone.") from None
+                raise RefusalError(Denial.LOST, "The aggregate's file is gone.") from None
             with file:
-                self._parts.note("downloaded", site=caller.name, **named)
+                self._journal.note("downloaded", site=caller.name, **named)
                 for data in self._while_allowed(caller, iter(partial(file.read, CHUNK_BYTES), b"")):
                     yield pb.Chunk(data=data)
 
     def Brief(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Document:
         with self._access.admit(context, Role.SITE) as caller:
-            job = self._parts.jobs.get(request.job)
+            job = self._home.jobs.get(request.job)
             if not (job.admits(caller.name) or self._may_read(job, caller.name)):
-                raise RefusalError(StatusCode.PERMISSION_DENIED, "This site is not in that job.")
-            model = History(self._parts.home.database, job.name).model()
+                raise RefusalError(Denial.NOT_ALLOWED, "This site is not in that job.")
+            model = History(self._home.database, job.name).model()
             brief = JobBrief(
                 settings=job.settings,
                 state=State(job.state),
@@ -109,22 +126,24 @@ class SitesService(SitesServicer):
             try:
                 offers = OFFERS.validate_json(request.json)
             except ValidationError:
-                raise RefusalError(StatusCode.INVALID_ARGUMENT, "Those are no offers.") from None
-            record_offers(self._parts.home.database, caller.name, offers)
+                raise RefusalError(Denial.INVALID, "Those are no offers.") from None
+            record_offers(self._home.database, caller.name, offers)
             return pb.Empty()
 
     def _may_read(self, job: JobRow, site: str) -> bool:
         """Besides its own sites, those now at work on it, or on a job that needs its model."""
         if site in job.owed_the_model():
             return True
-        running, activity = self._parts.jobs.head(), self._parts.activity
-        if not (running and running.name == activity.job and site in activity.ready):
-            return False
-        return running.name == job.name or running.uses(job.name)
+        at_work = [name for name, a in dict(self._status.activities).items() if site in a.ready]
+        return any(
+            running.name == job.name or running.uses(job.name)
+            for running in map(self._home.jobs.get, at_work)
+            if not State(running.state).has_ended
+        )
 
     def _file_named(self, job: str, identity: str) -> Path:
         """Updates have no names, so no site can ask for another's."""
-        home = self._parts.home
+        home = self._home
         for row in History(home.database, job).kept():
             if row.identity == identity:
                 return Aggregates(home.folder, job).path(row.number)
@@ -132,10 +151,10 @@ class SitesService(SitesServicer):
         for site, name in shared.identities().items():
             if name == identity:
                 return shared.path(site)
-        raise RefusalError(StatusCode.NOT_FOUND, "The job keeps no such aggregate.")
+        raise RefusalError(Denial.UNKNOWN, "The job keeps no such aggregate.")
 
     def _notice(self) -> pb.Notice:
-        job, number = self._parts.jobs.next_round()
+        job, number = self._home.jobs.next_round()
         return pb.Notice(job=job, round=number)
 
     def _while_allowed(self, caller: Caller, items: Iterable[Item]) -> Iterator[Item]:

@@ -1,1 +1,1 @@
-"""SQLite, the coordinator's one source of truth."""
+"""What outlives the process: the database, aggregates and uploads. Read `schema.py` first."""

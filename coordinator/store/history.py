@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from coordinator.best_round import beats
+from coordinator.store.best_round import beats
 from coordinator.store.database import Database
 from coordinator.store.jobs import require_open
 from coordinator.store.results import note_test
 from coordinator.store.schema import JobRow, RoundRow, ValidationRow
-from fedmore.settings import JobSettings
-from fedmore.status import Contributor, Result
+from fedmore.protocol.settings import JobSettings
+from fedmore.protocol.status import Contributor, Result
 
 _PAGE = 200
 

@@ -3,16 +3,15 @@
 import secrets
 import time
 
-from grpc import StatusCode
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from coordinator.refusals import RefusalError
 from coordinator.store.database import Database
 from coordinator.store.schema import JobRow, RoundRow
-from fedmore.limits import MAX_QUEUED_JOBS
-from fedmore.settings import JobSettings
-from fedmore.status import Evaluation, State
+from fedmore.errors import Denial, RefusalError
+from fedmore.protocol.limits import MAX_QUEUED_JOBS
+from fedmore.protocol.settings import JobSettings
+from fedmore.protocol.status import Evaluation, State
 
 _OPEN = JobRow.state.in_([State.QUEUED, State.RUNNING])
 _LAST_ROUND = select(func.max(RoundRow.number)).where(RoundRow.job == JobRow.name).scalar_subquery()
@@ -75,7 +74,7 @@ class Jobs:
         with self._database.writing() as session:
             if (session.scalar(select(func.count()).where(_OPEN)) or 0) >= MAX_QUEUED_JOBS:
                 raise RefusalError(
-                    StatusCode.RESOURCE_EXHAUSTED,
+                    Denial.LIMIT,
                     f"The queue is full, with {MAX_QUEUED_JOBS} jobs.",
                     "Cancel some, or wait for them.",
                 )
@@ -94,7 +93,7 @@ def require_job(session: Session, name: str) -> JobRow:
     if job := session.scalar(select(JobRow).where(JobRow.name == name)):
         return job
     raise RefusalError(
-        StatusCode.NOT_FOUND,
+        Denial.UNKNOWN,
         f"There is no job called {name!r:.60}.",
         "An operator lists them with 'fedmore job list', and a site with 'fedmore site jobs'.",
     )

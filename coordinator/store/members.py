@@ -4,16 +4,14 @@ import time
 from dataclasses import dataclass
 
 from cryptography import x509
-from grpc import StatusCode
 from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
-from coordinator.refusals import RefusalError
 from coordinator.store.database import Database
 from coordinator.store.schema import CertificateRow
-from fedmore.errors import FedmoreError
+from fedmore.errors import Denial, FedmoreError, RefusalError
 from fedmore.identity import Role
-from fedmore.limits import MAX_SITES
+from fedmore.protocol.limits import MAX_SITES
 
 _BY_SERIAL = select(CertificateRow).where(CertificateRow.serial == bindparam("serial"))
 
@@ -115,5 +113,5 @@ def _require_valid(row: CertificateRow | None) -> CertificateRow:
     else:
         return row
     raise RefusalError(
-        StatusCode.UNAUTHENTICATED, problem, "Ask the coordinator's operator for a new invitation."
+        Denial.NO_MEMBER, problem, "Ask the coordinator's operator for a new invitation."
     )

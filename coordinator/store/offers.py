@@ -4,7 +4,7 @@ from sqlalchemy import select
 
 from coordinator.store.database import Database
 from coordinator.store.schema import OfferRow
-from fedmore.offers import OFFERS, Offers
+from fedmore.protocol.offers import OFFERS, Offers
 
 
 def record_offers(database: Database, site: str, offers: Offers) -> None:

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from coordinator.store.database import Database
 from coordinator.store.jobs import require_job, require_open
 from coordinator.store.schema import JobRow, ResultRow
-from fedmore.status import Result, State
+from fedmore.protocol.status import Result, State
 
 
 class Results:

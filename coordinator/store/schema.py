@@ -6,7 +6,8 @@ from typing import Any
 from sqlalchemy import JSON, ForeignKey, ForeignKeyConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from fedmore.settings import Aggregate, JobSettings
+from fedmore.protocol.settings import Aggregate, JobSettings
+from fedmore.protocol.status import JobKind
 
 
 class Base(DeclarativeBase):
@@ -61,6 +62,10 @@ class JobRow(Base):
     ranking: Mapped[dict[str, Any] | None]
     readers: Mapped[list[str] | None]
     """The sites that have trained or evaluated its model."""
+
+    @property
+    def kind(self) -> JobKind:
+        return JobKind.EVALUATE if self.evaluation else JobKind.TRAIN
 
     def admits(self, site: str) -> bool:
         if self.evaluation:

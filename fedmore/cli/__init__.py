@@ -1,1 +1,1 @@
-"""The `fedmore` command. Each command imports what it needs when it runs, to keep --help quick."""
+"""The `fedmore` command, and how it prints. Read `main.py` first."""

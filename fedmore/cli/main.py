@@ -1,15 +1,17 @@
 """The command's entry point, where every error becomes one message."""
 
 import sys
+from importlib import import_module
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
 import fedmore
-from fedmore.cli import (
+import tasks
+from fedmore.cli.commands import (
     audit,
     coordinator,
-    ct,
     data,
     job,
     key,
@@ -17,11 +19,10 @@ from fedmore.cli import (
     predict,
     simulate,
     site,
-    wbc,
 )
 from fedmore.cli.options import group
 from fedmore.errors import FedmoreError
-from fedmore.files import is_disk_full
+from fedmore.system.files import is_disk_full
 
 _SITE_EXTRA = {
     "PIL",
@@ -39,8 +40,10 @@ _SITE_EXTRA = {
 app = group("Train medical models together, with a coordinator that sees no data, update or model.")
 app.command()(simulate.simulate)
 app.command()(predict.predict)
-for module in (data, key, coordinator, site, operator, job, audit, ct, wbc):
+for module in (data, key, coordinator, site, operator, job, audit):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
+for file in sorted(Path(tasks.__file__).parent.glob("*/commands.py")):
+    app.add_typer(import_module(f"tasks.{file.parent.name}.commands").app, name=file.parent.name)
 
 
 def _show_version(wanted: bool) -> None:
@@ -60,6 +63,7 @@ def _common(
 
 def main() -> None:
     try:
+        _add_a_packages_commands(sys.argv[1:2])
         app(prog_name="fedmore")
     except FedmoreError as error:
         _fail(error.problem, error.hint)
@@ -74,6 +78,16 @@ def main() -> None:
             f"This command needs {error.name}, which a coordinator's install leaves out.",
             "Install fedmore with its 'site' extra: in its source folder, pip install '.[site]'",
         )
+
+
+def _add_a_packages_commands(wanted: list[str]) -> None:
+    """Only those that are called, since a task's package may take seconds to import."""
+    known = {group.name for group in app.registered_groups} | {"simulate", "predict"}
+    for name in (name for name in wanted if name not in known and not name.startswith("-")):
+        from importlib.metadata import entry_points
+
+        for point in entry_points(group="fedmore.commands", name=name):
+            app.add_typer(point.load(), name=name)
 
 
 def _fail(problem: str, hint: str) -> NoReturn:

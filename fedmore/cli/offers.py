@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from fedmore.cli.options import as_options
 from fedmore.cli.output import note, say
 from fedmore.errors import FedmoreError
-from fedmore.offers import Offer, Offers, no_such_data_set
 from fedmore.operator import Operator
-from fedmore.status import by_reason, list_sites
+from fedmore.protocol.offers import Offer, Offers, no_such_data_set
+from fedmore.protocol.status import by_reason, list_sites
 from tasks.registry import TASKS, resolve_settings
 from tasks.settings import TaskSettings
 

@@ -14,7 +14,7 @@ import typer
 import typer.core
 
 from fedmore.errors import FedmoreError
-from fedmore.files import require_new_file
+from fedmore.system.files import require_new_file
 
 PASSPHRASE_VARIABLE = "FEDMORE_PASSPHRASE"
 

@@ -5,8 +5,6 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fedmore.figures import figure
-
 if TYPE_CHECKING:
     from tasks.catalogue import Skipped
 
@@ -45,6 +43,8 @@ def note_skipped(skipped: Sequence["Skipped"]) -> None:
 
 def describe_metrics(metrics: Mapping[str, Any], names: Iterable[str] | None = None) -> str:
     """Those that are single numbers."""
+    from fedmore.protocol.figures import figure  # Here, since --help need not load pydantic.
+
     shown = ((name, metrics.get(name)) for name in names or metrics)
     return ", ".join(f"{n} {figure(v)}" for n, v in shown if isinstance(v, int | float))
 

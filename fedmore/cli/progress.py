@@ -12,7 +12,7 @@ from fedmore.cli.output import (
     note,
     note_skipped,
 )
-from fedmore.status import JobReport, JobStatus, RoundReport, State
+from fedmore.protocol.status import JobReport, JobStatus, RoundReport, State
 
 
 class Progress:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from coordinator.report import tables
-from coordinator.report.experiments import Experiment
-from fedmore import figures as shown
 from fedmore.cli.output import count, describe_metrics, say, say_table
-from fedmore.figures import Figures
-from fedmore.status import OWN, JobRecord
+from fedmore.protocol import figures as shown
+from fedmore.protocol.figures import Figures
+from fedmore.protocol.status import OWN, JobRecord
+from fedmore.report import tables
+from fedmore.report.experiments import Experiment
 
 
 def say_results(experiments: Sequence[Experiment]) -> None:

@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from fedmore.cli.output import say
+from fedmore.errors import RefusalError
 from fedmore.identity import Credential
-from fedmore.rpc.connection import CREDENTIAL_FILE, RefusedError, UnreachableError
-from fedmore.status import State
+from fedmore.protocol.rpc.connection import CREDENTIAL_FILE, UnreachableError
+from fedmore.protocol.status import State
 from site_agent.home import SiteHome
+from site_agent.network.transfer import job_brief
 from site_agent.policy.explanation import explain
-from site_agent.transfer import job_brief
 
 
 def job_rows(home: SiteHome) -> list[dict[str, Any]]:
@@ -64,6 +65,6 @@ def states(home: SiteHome, names: Iterable[str]) -> dict[str, State]:
     found = {}
     with suppress(UnreachableError), home.connect() as connection:
         for name in names:
-            with suppress(RefusedError):
+            with suppress(RefusalError):
                 found[name] = job_brief(connection, name).state
     return found

@@ -1,4 +1,4 @@
-"""The deployed system, started on one machine."""
+"""The deployed system, started on one machine. Read `run.py` first."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from coordinator.home import CoordinatorHome
-from fedmore.address import Address, is_listening
-from fedmore.child import Child
 from fedmore.errors import FedmoreError
 from fedmore.identity import Role
 from fedmore.more.key import SharedKey
-from fedmore.offers import TableOffer
 from fedmore.operator import Operator, init_operator
+from fedmore.protocol.offers import TableOffer
 from fedmore.simulation.conditions import CONDITIONS_FILE, Conditions
 from fedmore.simulation.inheritance import Earlier
+from fedmore.system.address import Address, is_listening
+from fedmore.system.child import Child
 from site_agent.home import SiteHome
 from site_agent.policy.past import note_seen
 from site_agent.policy.secrets import fix_secrets

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from coordinator.aggregates import Aggregates
 from coordinator.home import CoordinatorHome
+from coordinator.store.aggregates import Aggregates
 from coordinator.store.history import History
 from coordinator.store.jobs import Jobs
 from fedmore.errors import FedmoreError

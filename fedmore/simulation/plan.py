@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from fedmore.errors import FedmoreError
-from fedmore.limits import MAX_QUEUED_JOBS, MAX_SITES
+from fedmore.protocol.limits import MAX_QUEUED_JOBS, MAX_SITES
 from fedmore.simulation.conditions import Conditions
 from fedmore.simulation.inheritance import Earlier
 from site_agent.settings import DataSource
-from site_agent.strategies import choose_strategy
+from site_agent.training.strategies import choose_strategy
 from tasks.base import Task
 from tasks.catalogue import Catalogue, Skipped
-from tasks.fitting import load_task_for
-from tasks.registry import continuing, load_task
+from tasks.registry import jobs_for, settings_for, task_with
+from tasks.settings import TaskSettings
 
 DEFAULT_SITES = 3
 SYNTHETIC_DATA = Path("../synthetic-data")
@@ -52,7 +52,7 @@ class Plan:
             raise FedmoreError("A simulated site has one data set.", "Give it with --data.")
         earlier = Earlier.find(start_from) if start_from else None
         variants = [_complete(v, names, conditions, earlier) for v in _variants(values, compare)]
-        task = load_task(variants[0])
+        task = task_with(settings_for(variants[0], earlier.settings if earlier else None))
         _require_sites("--lag", conditions.lag, names)
         if len(data) > 1:
             if conditions.is_skewed:
@@ -62,12 +62,10 @@ class Plan:
             sources = [DataSource(path=path.absolute()) for path in data]
         else:
             path = data[0].absolute() if data else SYNTHETIC_DATA
-            skews = conditions.model_dump(include={"label_skew", "size_skew"})
-            skews |= {"skew_seed": task.settings.seed} if conditions.is_skewed else {}
-            sources = [
-                DataSource(path=path, part=(i + 1, len(names)), **skews) for i in range(len(names))
-            ]
-        conditions = conditions.model_copy(update={"sites": tuple(names)})
+            sources = [DataSource(path=path, part=(i + 1, len(names))) for i in range(len(names))]
+        conditions = conditions.model_copy(
+            update={"sites": tuple(names), "seed": task.settings.seed}
+        )
         return cls(
             variants, task, data, dict(zip(names, sources, strict=True)), conditions, earlier
         )
@@ -77,18 +75,26 @@ class Plan:
         enough = _FEWEST_SYNTHETIC_SAMPLES_A_SITE * len(self.shares)
         return 0 if self.data else max(self.task.synthetic_samples, enough)
 
+    def jobs(self, data: Sequence[Path]) -> list[TaskSettings]:
+        earlier = self.earlier.settings if self.earlier else None
+        return [job for variant in self.variants for job in jobs_for(variant, earlier, data)]
+
     def survey(self) -> tuple[list[Skipped], bool]:
         """Refuse data that cannot be trained on. Gives what is skipped, and if it is synthetic."""
         if not self.data:
             return [], True
-        task = load_task_for(self.variants[0], self.data)
+        earlier = self.earlier.settings if self.earlier else None
+        task = task_with(settings_for(self.variants[0], earlier, self.data))
         catalogues = {path.absolute(): task.scan(path) for path in self.data}
         for name, source in self.shares.items():
             if name not in task.settings.evaluation_sites:
-                _require_training_data(name, source, catalogues[source.path])
+                whole = catalogues[source.path]
+                _require_training_data(name, source, whole, self.conditions.share_of(source, whole))
         training = [r for c in catalogues.values() for r in c.records if r.split == "train"]
         labels = {record.fields["label"] for record in training if "label" in record.fields}
-        if len(labels) == 1 and labels.isdisjoint(task.sufficient_labels):
+        if len(labels) == 1 and all(
+            labels.isdisjoint(c.sufficient_labels) for c in catalogues.values()
+        ):
             raise FedmoreError(
                 f"Every training sample is {labels.pop()}, so there is nothing to learn.",
                 "'fedmore data check' shows what was found and what was skipped.",
@@ -129,11 +135,8 @@ def _variants(
 def _complete(
     values: dict[str, Any], names: list[str], conditions: Conditions, earlier: Earlier | None
 ) -> dict[str, Any]:
-    if earlier:
-        given = {"quorum": 2, **values, "start_from": earlier.job}
-        inherited = continuing(earlier.settings, given).as_given()
-        values = {n: v for n, v in inherited.items() if n != "quorum" or n in values}
-    task = load_task({"quorum": 2, **values})
+    values = values | ({"start_from": earlier.job} if earlier else {})
+    task = task_with(settings_for({"quorum": 2, **values}, earlier.settings if earlier else None))
     task.require_resources()
     if task.settings.strategy == "fedbn":  # The one strategy that a model can be unfit for.
         choose_strategy(task, task.build_model())
@@ -156,8 +159,10 @@ def _require_sites(what: str, named: Sequence[str] | Mapping[str, Any], names: l
         )
 
 
-def _require_training_data(name: str, source: DataSource, whole: Catalogue) -> None:
-    if not source.share_of(whole).count("train"):
+def _require_training_data(
+    name: str, source: DataSource, whole: Catalogue, share: Catalogue
+) -> None:
+    if not share.count("train"):
         patients = {record.patient for record in whole.records if record.split == "train"}
         raise FedmoreError(
             f"{source.path} leaves {name} with nothing to train on: its training split "

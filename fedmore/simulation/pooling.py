@@ -3,24 +3,32 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from fedmore.status import POOLED, Coverage, JobRecord, Result
+from fedmore.protocol.status import POOLED, Coverage, JobRecord, Result
 from fedmore.totals import pool
-from site_agent import scoring, training
-from site_agent.alone import train_alone
-from site_agent.dataset import Dataset
-from site_agent.device import choose_device
 from site_agent.home import SiteHome
-from site_agent.job import Job
-from site_agent.model_file import ModelFile
+from site_agent.jobs.job import Job
 from site_agent.policy import past, publishing
 from site_agent.predict import load_model
-from tasks.base import Task, Tensors
+from site_agent.storage.models import ModelFile
+from site_agent.storage.samples import Dataset
+from site_agent.training import scoring, trainer
+from site_agent.training.alone import train_alone
+from site_agent.training.device import choose_device
+from tasks.base import Infer, Task, Tensors
 from tasks.catalogue import Split
 from tasks.registry import load_task
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _MOST_CASES_DRAWN = 2000
+
+
+@runtime_checkable
+class DrawsCases(Protocol):
+    def draw_cases(self, infer: Infer, samples: Iterable[Tensors]) -> "Figure": ...
 
 
 class Pooled:
@@ -61,7 +69,7 @@ def with_pooled_baseline(record: JobRecord, sites: Mapping[str, SiteHome]) -> Jo
     settings = task.settings.model_copy(update={"more_order": 1, "engine": "eigen"})
     task, key = type(task)(settings), home.shared_key()
     weights = train_alone(task, key, start, data, POOLED, device)
-    model = training.EncryptedModel(task, key, weights, device)
+    model = trainer.EncryptedModel(task, key, weights, device)
     rules, totals = publishing.thresholds_of(home.read_settings()), {}
     for site, dataset in data.datasets.items():
         parts = scoring.score(task, model.infer, dataset, "test")
@@ -83,5 +91,5 @@ def draw_cases(model: Path, sites: Mapping[str, SiteHome], target: Path) -> None
     task, infer = load_model(ModelFile.read(model))
     data = Pooled({site: home for site, home in sites.items() if task.settings.admits(site)}, task)
     samples = islice(data.samples("test", range(data.count("test"))), _MOST_CASES_DRAWN)
-    if data.count("test") and (figure := task.draw_cases(infer, samples)):
-        figure.savefig(target, dpi=150)
+    if isinstance(task, DrawsCases) and data.count("test"):
+        task.draw_cases(infer, samples).savefig(target, dpi=150)

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
-from fedmore.child import fork
 from fedmore.errors import FedmoreError
+from fedmore.system.child import fork
 
 
 def coordinator() -> None:
@@ -25,13 +25,13 @@ def agents() -> None:
     import torch._dynamo  # noqa: F401
 
     from fedmore.simulation.conditions import CONDITIONS_FILE
-    from fedmore.simulation.unreliable import UnreliableWorker
+    from fedmore.simulation.worker import SimulatedWorker
     from site_agent.agent import run_agent
     from site_agent.home import SiteHome
     from tasks.registry import find
 
     def serve(folder: str) -> None:
-        worker = partial(UnreliableWorker, Path(folder).with_name(CONDITIONS_FILE))
+        worker = partial(SimulatedWorker, Path(folder).with_name(CONDITIONS_FILE))
         _run_or_exit(lambda: run_agent(SiteHome(Path(folder)), worker))
 
     def serve_all(folders: list[str]) -> None:

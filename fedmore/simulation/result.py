@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from coordinator.report.experiments import Experiment
-from coordinator.report.files import describe
-from fedmore.figures import Metrics
-from fedmore.status import FEDERATED, RoundReport
+from fedmore.protocol.figures import Metrics
+from fedmore.protocol.status import FEDERATED, RoundReport
+from fedmore.report.experiments import Experiment
+from fedmore.report.files import describe
 
 
 @dataclass(frozen=True)

@@ -7,28 +7,27 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 
-from coordinator.report.experiments import gather
-from coordinator.report.files import write_report
-from fedmore.address import LOOPBACK, Address, free_loopback_address, require_free
-from fedmore.errors import FedmoreError
-from fedmore.files import write_atomically
-from fedmore.logs import read_log
-from fedmore.messages import Cause
+from fedmore.errors import Cause, FedmoreError
 from fedmore.operator import Operator
-from fedmore.rpc.connection import UnreachableError
-from fedmore.settings import JobSettings
+from fedmore.protocol.rpc.connection import UnreachableError
+from fedmore.protocol.settings import JobSettings
+from fedmore.protocol.status import JobRecord, JobReport, JobStatus, State
+from fedmore.report.experiments import gather
+from fedmore.report.files import write_report
 from fedmore.simulation import pooling, workspace
 from fedmore.simulation.conditions import Conditions
 from fedmore.simulation.federation import LocalFederation
 from fedmore.simulation.plan import SYNTHETIC_DATA, Plan
 from fedmore.simulation.result import Result
-from fedmore.status import JobRecord, JobReport, JobStatus, State
+from fedmore.system.address import LOOPBACK, Address, free_loopback_address, require_free
+from fedmore.system.files import write_atomically
+from fedmore.system.logs import read_log
 from fedmore.validation import validate
-from site_agent.device import choose_device
-from site_agent.export import export_model
-from site_agent.training import build_model
+from site_agent.jobs.export import export_model
+from site_agent.training.device import choose_device
+from site_agent.training.trainer import build_model
 from tasks.catalogue import Skipped
-from tasks.fitting import load_task_for
+from tasks.registry import task_with
 from tasks.synthetic import write_synthetic_data
 
 Location = str | PathLike[str]
@@ -120,12 +119,11 @@ def _run(
         if samples := plan.samples_to_synthesise:
             data = [federation.folder / SYNTHETIC_DATA.name]
             write_synthetic_data(plan.task, data[0], samples, seed=0)
-        tasks = [load_task_for(variant, data) for variant in plan.variants]
-        jobs = [(task, settings) for task in tasks for settings in task.settings.each_fold()]
-        for number, (task, settings) in enumerate(jobs, 1):
+        jobs = plan.jobs(data)
+        for number, settings in enumerate(jobs, 1):
             if jobs[1:]:
                 watcher.tell(f"Job {number} of {len(jobs)}.")
-            federation.offer_for(task)
+            federation.offer_for(task_with(settings))
             record = _run_job(federation, operator, settings, watcher.show)
             if baselines:
                 watcher.tell("Training one model on the pooled data.")
@@ -135,7 +133,7 @@ def _run(
             if not records:
                 pooling.draw_cases(model, federation.sites, out / workspace.CASES_FILE)
             records.append(record)
-    return records, sum(parameter.numel() for parameter in build_model(tasks[0]).parameters())
+    return records, sum(p.numel() for p in build_model(task_with(jobs[0])).parameters())
 
 
 def _run_job(

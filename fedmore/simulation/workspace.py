@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from coordinator.report.files import report_files
 from fedmore.errors import FedmoreError
-from fedmore.files import private_folder, sole_user
+from fedmore.report.files import report_files
+from fedmore.system.files import private_folder, sole_user
 
 MODEL_FILE = "model.safetensors"
 RESULT_FILE = "result.json"

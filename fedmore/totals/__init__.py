@@ -1,6 +1,8 @@
 """Evaluation totals: sums and fixed-bin histograms, which add across batches and sites.
 
 They leave a site only sealed. Figures come from pooled totals, never from a mean of sites' figures.
+
+Read `base.py` first.
 """
 
 from collections.abc import Iterable

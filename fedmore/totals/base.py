@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmore.figures import Figures, Intervals, Metrics
+from fedmore.protocol.figures import Figures, Intervals, Metrics
 from fedmore.validation import Strict
 
 Array = NDArray[np.float64]

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedmore.figures import Confusion, Curve, Figures, Ranking
+from fedmore.protocol.figures import Confusion, Curve, Figures, Ranking
 from fedmore.totals import bins, ratios
 from fedmore.totals.base import Array, Counts, Totals, defined_ratios
 from fedmore.totals.intervals import defined, of_auc

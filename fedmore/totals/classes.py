@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedmore.figures import Confusion, Figures, Ranking
+from fedmore.protocol.figures import Confusion, Figures, Ranking
 from fedmore.totals import ratios
 from fedmore.totals.base import Array, Totals, checked_names, defined_ratios
 from fedmore.totals.intervals import defined

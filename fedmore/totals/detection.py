@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fedmore.figures import Curve, Figures, Intervals, Ranking
+from fedmore.protocol.figures import Curve, Figures, Intervals, Ranking
 from fedmore.totals import bins, ratios
 from fedmore.totals.base import Array, Totals
 from fedmore.totals.intervals import around_mean, defined, wilson

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from fedmore.figures import Interval, Intervals
+from fedmore.protocol.figures import Interval, Intervals
 from fedmore.totals.base import Array
 
 _Z = 1.959964

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedmore.figures import Direction, Figures, Metrics, Ranking
+from fedmore.protocol.figures import Direction, Figures, Metrics, Ranking
 from fedmore.totals import ratios
 from fedmore.totals.base import MAX_NAMES, Array, Totals, checked_names
 from fedmore.totals.intervals import defined

@@ -8,7 +8,7 @@ that of a ratio estimator in cluster sampling (Cochran 1977, chapter 9).
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedmore.figures import Interval
+from fedmore.protocol.figures import Interval
 from fedmore.totals.base import Array
 from fedmore.totals.intervals import around_mean, wilson
 

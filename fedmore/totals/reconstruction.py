@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedmore.figures import Figures, Metrics, Ranking
+from fedmore.protocol.figures import Figures, Metrics, Ranking
 from fedmore.totals import ratios
 from fedmore.totals.base import Array, Totals
 from fedmore.totals.intervals import defined

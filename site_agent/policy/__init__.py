@@ -13,4 +13,6 @@ In the order in which a job meets them:
     past           which patients a model may be tested on
     publishing     which totals are sealed, and how figures are rounded
     refusals       what the site says when it cannot do as asked
+
+Read `admission.py` first.
 """

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fedmore.errors import FedmoreError
-from fedmore.messages import Cause, DeclinedError, Instruction
-from fedmore.settings import JobSettings
+from fedmore.errors import Cause, FedmoreError, RefusalError
+from fedmore.protocol.messages import Instruction
+from fedmore.protocol.settings import JobSettings
 from fedmore.validation import validate
 from site_agent.home import SiteHome
-from site_agent.ledger import Hold
 from site_agent.policy import offers, questions
 from site_agent.policy.approval import Request
 from site_agent.settings import DataSource, SiteSettings
+from site_agent.storage.ledger import Hold
 from tasks.base import Task
 from tasks.registry import find, is_installed, load_task
 
@@ -33,10 +33,10 @@ def admit(instruction: Instruction, home: SiteHome, site: str, key_fingerprint: 
     try:
         settings = home.read_settings()
     except FedmoreError as error:
-        raise DeclinedError(Cause.POLICY, "The site's settings file has a mistake.") from error
+        raise RefusalError(Cause.POLICY, "The site's settings file has a mistake.") from error
     task, source = _load_offered_task(instruction.settings, settings)
     if instruction.key_fingerprint != key_fingerprint:
-        raise DeclinedError(
+        raise RefusalError(
             Cause.KEY,
             f"The site holds the shared key {key_fingerprint}, and the job's sites hold "
             f"{instruction.key_fingerprint:.16}. Give all sites one key with 'fedmore site rekey'.",
@@ -50,7 +50,7 @@ def admit(instruction: Instruction, home: SiteHome, site: str, key_fingerprint: 
     try:
         task.require_resources()
     except FedmoreError as error:
-        raise DeclinedError(Cause.POLICY, str(error)) from None
+        raise RefusalError(Cause.POLICY, str(error)) from None
     questions.admit(home.vault, request, task.settings, trains, settings.free_questions)
     return Admitted(request, task, source, trains, settings)
 
@@ -62,16 +62,16 @@ def _load_offered_task(
     try:
         job = validate(JobSettings, values, "the job's settings")
         if not is_installed(job.task):
-            raise DeclinedError(Cause.POLICY, "The site has not installed this task's package.")
+            raise RefusalError(Cause.POLICY, "The site has not installed this task's package.")
         source = offers.require_data_set(job, settings)
         _check_package(job.task, values.get("package", ""))
         task = load_task(values)
         task.settings.require_complete()
-    except DeclinedError:
+    except RefusalError:
         raise
     except FedmoreError as error:
         # It speaks of the job's settings alone, which the coordinator has.
-        raise DeclinedError(Cause.SETTINGS, str(error)) from None
+        raise RefusalError(Cause.SETTINGS, str(error)) from None
     return task, source
 
 
@@ -80,9 +80,9 @@ def _check_package(task: str, wanted: object) -> None:
         installed = find(task).package
     except FedmoreError as error:
         reason = "The site cannot load this task's package. Its log has the details."
-        raise DeclinedError(Cause.POLICY, reason) from error
+        raise RefusalError(Cause.POLICY, reason) from error
     if installed != wanted:
-        raise DeclinedError(
+        raise RefusalError(
             Cause.POLICY,
             f"The job needs {wanted!s:.200}, and the site runs {installed}. "
             "Install the same version everywhere, and restart the agent.",

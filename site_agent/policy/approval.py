@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-from fedmore.messages import Cause, DeclinedError, Instruction
-from fedmore.settings import JobSettings
-from site_agent.ledger import Entry, Hold, Ledger
+from fedmore.errors import Cause, RefusalError
+from fedmore.protocol.messages import Instruction
+from fedmore.protocol.settings import JobSettings
+from site_agent.storage.ledger import Entry, Hold, Ledger
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Request:
 
     def require_not_rejected(self) -> None:
         if any(map(self.ledger.is_rejected, {self.name, self.job})):
-            raise DeclinedError(Cause.REJECTED, "The site's administrator has rejected this job.")
+            raise RefusalError(Cause.REJECTED, "The site's administrator has rejected this job.")
 
     def require_approval(self, hold: Hold) -> None:
         """Approving a job approves its question and its later evaluations, but no new data."""
@@ -39,7 +40,7 @@ class Request:
         self.ledger.note_hold(self.name, hold)
         # The operator may know why a question waits, and not how little the data has changed.
         why = f": {hold.why}" if hold.matter and not hold.is_for_data else ""
-        raise DeclinedError(
+        raise RefusalError(
             Cause.APPROVAL,
             f"The site's administrator has yet to run 'fedmore site approve {self.name}'{why}.",
         )

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 
 from fedmore.errors import FedmoreError
-from fedmore.messages import COUNT_STEP
-from site_agent.ledger import Entry
+from fedmore.protocol.messages import COUNT_STEP
 from site_agent.policy.offers import require_data_set
 from site_agent.settings import SiteSettings
+from site_agent.storage.ledger import Entry
 from tasks.registry import resolve_settings
 from tasks.settings import TaskSettings
 

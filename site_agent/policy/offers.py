@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from fedmore.errors import FedmoreError
-from fedmore.messages import Cause, DeclinedError
-from fedmore.offers import Column, Offer, Offers, TableOffer, no_such_data_set
-from fedmore.settings import JobSettings
+from fedmore.errors import Cause, FedmoreError, RefusalError
+from fedmore.protocol.offers import Column, Offer, Offers, TableOffer, no_such_data_set
+from fedmore.protocol.settings import JobSettings
 from site_agent.home import SiteHome
 from site_agent.settings import DataSource, SiteSettings, StatedOffer
 from tasks.registry import load_task
@@ -59,9 +58,9 @@ def announced(settings: SiteSettings) -> Offers:
 def require_data_set(job: JobSettings, settings: SiteSettings) -> DataSource:
     names = [name for name, source in settings.data.items() if (source.task or name) == job.task]
     if not names:
-        raise DeclinedError(Cause.OFFER, "The site offers no data for this task.")
+        raise RefusalError(Cause.OFFER, "The site offers no data for this task.")
     if job.dataset_name not in names:
-        raise DeclinedError(Cause.OFFER, no_such_data_set(job.dataset_name, names))
+        raise RefusalError(Cause.OFFER, no_such_data_set(job.dataset_name, names))
     return settings.data[job.dataset_name]
 
 
@@ -76,12 +75,12 @@ def require_fit(
             raise unreadable() from error
         source = require_data_set(job, home.read_settings())
     if reason := job.misfit(source.offer or TableOffer()):
-        raise DeclinedError(Cause.OFFER, reason)
+        raise RefusalError(Cause.OFFER, reason)
     return source
 
 
-def unreadable() -> DeclinedError:
-    return DeclinedError(Cause.DATA, "The site cannot read its data. Its log has the details.")
+def unreadable() -> RefusalError:
+    return RefusalError(Cause.DATA, "The site cannot read its data. Its log has the details.")
 
 
 def _no_wider(new: Column, old: Column) -> Column:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 
 from site_agent.seal.receipt import Kind, Past, Receipt
-from site_agent.vault import Vault
+from site_agent.storage.vault import Vault
 
 IsFair = Callable[[str, str, bool], bool]
 """For a patient, their alias, and whether the data itself keeps them for testing."""

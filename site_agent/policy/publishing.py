@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fedmore.figures import Figures, significant
-from fedmore.messages import COUNT_STEP
+from fedmore.protocol.figures import Figures, significant
+from fedmore.protocol.messages import COUNT_STEP
 from fedmore.totals import Totals, pool
-from site_agent.scoring import Part
 from site_agent.seal.receipt import Thresholds
 from site_agent.settings import SiteSettings
+from site_agent.training.scoring import Part
 
 TOO_FEW = "It has too few patients to report on (min_samples)."
 NO_RECORD = "It trained this model and has lost its record of on whom, as after a restore."

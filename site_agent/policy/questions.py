@@ -6,9 +6,9 @@ Each new one gives figures that can be set against the earlier ones, so only a f
 import hashlib
 import json
 
-from site_agent.ledger import Hold
 from site_agent.policy.approval import Request
-from site_agent.vault import Vault
+from site_agent.storage.ledger import Hold
+from site_agent.storage.vault import Vault
 from tasks.settings import TaskSettings
 
 Question = dict[str, list[str]]

@@ -1,19 +1,18 @@
 """What a site says when it cannot do as asked.
 
 An exception's own text may hold paths, identifiers or values, so it stays in the site's log. Only
-the messages chosen here, and those of `DeclinedError`, leave the site.
+the messages chosen here, and those of `RefusalError`, leave the site.
 """
 
 import torch
 
-from fedmore.files import is_disk_full
-from fedmore.messages import Cause, DeclinedError, Refusal
+from fedmore.errors import Cause, RefusalError
 from fedmore.more.eigen import DivergedError
-from fedmore.rpc.connection import RefusedError, UnreachableError
-from fedmore.sealed import DamagedError
+from fedmore.protocol.messages import Refusal
+from fedmore.protocol.rpc.connection import UnreachableError
+from fedmore.system.files import is_disk_full
 from site_agent.seal.layout import OutOfRangeError
-from site_agent.seal.receipt import RejectedError
-from site_agent.vault import DamagedVaultError
+from site_agent.storage.vault import DamagedVaultError
 
 
 def refusal_for(error: BaseException) -> Refusal:
@@ -22,17 +21,15 @@ def refusal_for(error: BaseException) -> Refusal:
 
 
 def _classify(error: BaseException) -> tuple[Cause, str]:
-    if isinstance(error, DeclinedError):
-        return error.cause, str(error)
-    if isinstance(error, RejectedError | DamagedError):
-        return Cause.AGGREGATE, str(error)
+    if isinstance(error, RefusalError):
+        if isinstance(error.cause, Cause):
+            return error.cause, str(error)
+        return Cause.TRANSFER, f"The coordinator refused a transfer: {error}"
     if isinstance(error, DivergedError | OutOfRangeError):
         # Which of the two it was, and in which tensor, would say more of the data.
         return Cause.DIVERGED, "Training diverged or left its range. Try a lower learning_rate."
     if isinstance(error, UnreachableError):
         return Cause.TRANSFER, "A transfer broke off."
-    if isinstance(error, RefusedError):
-        return Cause.TRANSFER, f"The coordinator refused a transfer: {error}"
     if isinstance(error, DamagedVaultError):
         return Cause.DATA, "The site's vault is damaged. Its log has the details."
     if is_disk_full(error):

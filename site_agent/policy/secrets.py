@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from fedmore.more.key import SharedKey
-from site_agent.vault import Vault
-
-_SIMULATED = "simulated"
+from site_agent.storage.vault import SIMULATED, Vault
 
 
 @dataclass(frozen=True)
@@ -17,7 +15,7 @@ class Secrets:
     @classmethod
     def of(cls, vault: Vault) -> Self:
         """It follows from the vault's key, so every backup of the site has it."""
-        return cls(b"" if vault.get(_SIMULATED) else vault.derive("site-secret"))
+        return cls(b"" if vault.get(SIMULATED) else vault.derive("site-secret"))
 
     def initial_seed(self, key: SharedKey, seed: int) -> int:
         """The same at every site, since any of them may make the initial model."""
@@ -28,4 +26,4 @@ class Secrets:
 
 def fix_secrets(vault: Vault) -> None:
     """For a simulated site, whose runs must repeat exactly."""
-    vault.put(_SIMULATED, b"yes")
+    vault.put(SIMULATED, b"yes")

@@ -15,10 +15,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmore.messages import Cause, DeclinedError
-from site_agent.ledger import Hold
+from fedmore.errors import Cause, RefusalError
 from site_agent.policy.approval import Request
-from site_agent.vault import Vault
+from site_agent.storage.ledger import Hold
+from site_agent.storage.vault import Vault
 from tasks.catalogue import Catalogue
 
 
@@ -59,7 +59,7 @@ class Snapshot:
 
 def require_pinned(request: Request, digest: str) -> None:
     if (pin := request.entry.pin) and pin.snapshot != digest:
-        raise DeclinedError(
+        raise RefusalError(
             Cause.DATA,
             "The site's data has changed since the job began, and its vault no longer holds the "
             "earlier data. It can join a new job.",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from fedmore.messages import Cause, DeclinedError
+from fedmore.errors import Cause, RefusalError
 from fedmore.more.key import SharedKey
 from site_agent.seal.receipt import IV_BYTES
 
@@ -26,7 +26,5 @@ class Counts:
         try:
             plain = self._cipher.decrypt(sealed[:IV_BYTES], sealed[IV_BYTES:], site.encode())
         except (InvalidTag, ValueError):
-            raise DeclinedError(
-                Cause.STALE, f"The sealed count of {site} is not genuine."
-            ) from None
+            raise RefusalError(Cause.STALE, f"The sealed count of {site} is not genuine.") from None
         return int.from_bytes(plain, "big")

@@ -8,10 +8,10 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import Field
 
-from fedmore.errors import FedmoreError
-from fedmore.limits import MAX_DILUTION
+from fedmore.errors import SealError
 from fedmore.more.key import SharedKey
-from fedmore.sealed import FORMAT_VERSION
+from fedmore.protocol.limits import MAX_DILUTION
+from fedmore.protocol.sealed import FORMAT_VERSION
 from fedmore.validation import Strict
 
 IV_BYTES = 12
@@ -21,13 +21,6 @@ Past = dict[str, tuple[str, ...]]
 
 _VERSION = bytes([FORMAT_VERSION])
 _COUNT_DIGITS = 32
-
-
-class RejectedError(FedmoreError):
-    """Sealed data is not what it should be. The reason may be told to the coordinator."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"The aggregate was rejected: {reason}.")
 
 
 class Kind(StrEnum):
@@ -107,7 +100,7 @@ class Receipt(Strict):
         try:
             plain = AESGCM(key.derive("seal/receipt")).decrypt(iv, body, version)
         except (InvalidTag, ValueError):
-            raise RejectedError("a receipt is forged, damaged or under another key") from None
+            raise SealError("a receipt is forged, damaged or under another key") from None
         return cls.model_validate_json(plain)
 
 
@@ -116,22 +109,22 @@ def check_together(receipts: Sequence[Receipt], subject: Subject, layout_digest:
     for receipt in receipts:
         for name, wanted in subject:
             if getattr(receipt.subject, name) != wanted:
-                raise RejectedError(f"a receipt has another {name.replace('_', ' ')}")
+                raise SealError(f"a receipt has another {name.replace('_', ' ')}")
         if receipt.layout_digest != layout_digest:
-            raise RejectedError("a receipt is for another model")
+            raise SealError("a receipt is for another model")
     parts = [receipt.contribution for receipt in receipts]
     if len({part.site for part in parts}) != len(parts):
-        raise RejectedError("a site is counted twice")
+        raise SealError("a site is counted twice")
     needed = max([2 if subject.kind.is_mean else 1, *(part.min_sites for part in parts)])
     if len(parts) < needed:
-        raise RejectedError(f"it has too few sites, {len(parts)} where {needed} are required")
+        raise SealError(f"it has too few sites, {len(parts)} where {needed} are required")
     if len({part.parent for part in parts}) != 1:
-        raise RejectedError("its updates were trained from different parents")
+        raise SealError("its updates were trained from different parents")
     if subject.kind == Kind.TOTALS:
         return 1
     if len({part.total for part in parts}) != 1:
-        raise RejectedError("its sites were told different totals")
+        raise SealError("its sites were told different totals")
     samples, total = sum(part.samples for part in parts), parts[0].total
     if not samples <= total <= MAX_DILUTION * samples:
-        raise RejectedError(f"its {samples} samples do not fit the total of {total}")
+        raise SealError(f"its {samples} samples do not fit the total of {total}")
     return samples / total

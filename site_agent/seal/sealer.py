@@ -10,18 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedmore.errors import SealError
 from fedmore.more.key import Keystream, SharedKey
 from fedmore.more.ring import RingCipher
-from fedmore.sealed import Sealed
+from fedmore.protocol.sealed import Sealed
 from site_agent.seal.layout import FULL_SCALE, Layout
-from site_agent.seal.receipt import (
-    IV_BYTES,
-    Contribution,
-    Receipt,
-    RejectedError,
-    Subject,
-    check_together,
-)
+from site_agent.seal.receipt import IV_BYTES, Contribution, Receipt, Subject, check_together
 
 BLOCK = 2**14
 _CHECKS = 2
@@ -58,11 +52,11 @@ class Sealer:
         return self._seal(weights, subject, contribution, Randomness.draw())
 
     def open(self, unverified: Sealed, *, subject: Subject) -> dict[str, Tensor]:
-        """The weighted mean of genuine seals of `subject`. Anything else raises RejectedError."""
+        """The weighted mean of genuine seals of `subject`. Anything else raises SealError."""
         receipts = [Receipt.authenticate(self._key, receipt) for receipt in unverified.receipts]
         share = check_together(receipts, subject, self._layout.digest())
         if len(unverified.words) != self.word_count:
-            raise RejectedError("it has the wrong length")
+            raise SealError("it has the wrong length")
 
         masks = [self._mask(subject, r.contribution.site, r.nonce) for r in receipts]
         checks = _CheckValues(self._key, subject)
@@ -78,7 +72,7 @@ class Sealer:
 
         stated = [sum(int(r.checks[index], 16) for r in receipts) for index in range(_CHECKS)]
         if not hmac.compare_digest("".join(_in_hex(checks.sums)), "".join(_in_hex(stated))):
-            raise RejectedError("its words are not the sum that its receipts describe")
+            raise SealError("its words are not the sum that its receipts describe")
         return self._layout.decode(message, share)
 
     def _seal(

@@ -3,7 +3,7 @@
 import torch
 
 from fedmore.more.key import SharedKey
-from fedmore.sealed import Sealed
+from fedmore.protocol.sealed import Sealed
 from fedmore.totals import Totals
 from fedmore.totals.base import Form
 from site_agent.seal.layout import Layout

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tasks.layered import initialise_for_sigmoids
+from tasks.nn.layered import initialise_for_sigmoids
 
 SIDE = 256
 

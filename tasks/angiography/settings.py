@@ -1,6 +1,6 @@
 from pydantic import Field
 
-from fedmore.settings import Rounds
+from fedmore.protocol.settings import Rounds
 from tasks.settings import BINARY_SCORES, BatchSize, LayeredSettings, LearningRate
 
 

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from numpy.random import Generator
@@ -12,21 +10,16 @@ from torch import nn
 from torch.nn import functional
 
 from fedmore.totals import BinaryTotals
-from tasks.angiography.frames import filled_frames
+from tasks.angiography.data import LABELS, filled_frames
 from tasks.angiography.model import SIDE, Network
+from tasks.angiography.predict import predict
 from tasks.angiography.settings import AngiographySettings
 from tasks.angiography.synthetic import write_angiograms
-from tasks.base import Infer, Tensors
-from tasks.catalogue import Catalogue, Record, Skipped
-from tasks.channels_last import with_channels_last
-from tasks.intake.images import read_each
+from tasks.base import Infer, Prediction, Tensors
+from tasks.catalogue import Catalogue, Record
 from tasks.intake.labelled_images import scan_labelled_images
-from tasks.layered import LayeredTask
-
-LABELS = ("LCA", "RCA")
-"""The negative class, then the positive."""
-
-_FRAMES_TO_PREDICT_FROM = 5
+from tasks.nn.channels_last import with_channels_last
+from tasks.nn.layered import LayeredTask
 
 
 class Angiography(LayeredTask[AngiographySettings]):
@@ -64,12 +57,5 @@ class Angiography(LayeredTask[AngiographySettings]):
         batch = self.collate(samples)
         return BinaryTotals.count(infer({"input": batch["input"]})["output"], batch["target"])
 
-    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
-        for found in read_each(paths, partial(filled_frames, most=_FRAMES_TO_PREDICT_FROM)):
-            if isinstance(found, Skipped):
-                yield found
-                continue
-            path, frames = found
-            right = float(infer({"input": frames})["output"].sigmoid().mean())
-            label, probability = LABELS[right > 0.5], max(right, 1 - right)
-            yield {"path": str(path), "label": label, "probability": probability}
+    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[Prediction]:
+        return predict(infer, paths)

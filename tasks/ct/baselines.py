@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tasks.ct.geometry import WATER, Geometry
 from tasks.ct.operators.fbp import filtered_back_projection, hann_window
+from tasks.ct.operators.geometry import WATER, Geometry
 from tasks.ct.operators.projection import back_project, operator_norm, project
 from tasks.ct.quality import psnr
 

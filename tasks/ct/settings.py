@@ -2,8 +2,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedmore.settings import Rounds
-from tasks.ct.geometry import Geometry
+from fedmore.protocol.settings import Rounds
+from tasks.ct.operators.geometry import Geometry
 from tasks.settings import BatchSize, LearningRate, LocalEpochs, TaskSettings
 
 FULL = {

@@ -12,20 +12,20 @@ from torch.nn import functional
 from torch.optim import Optimizer
 
 from fedmore.totals import ReconstructionTotals, pool
-from tasks.base import Infer, Output, Score, Task, Tensors
-from tasks.catalogue import Catalogue, Record, Skipped
-from tasks.channels_last import with_channels_last
-from tasks.ct import dose
+from tasks.base import DEFAULT_OUTPUT, Infer, Output, Prediction, Score, Task, Tensors
+from tasks.catalogue import Catalogue, Record
 from tasks.ct.baselines import Method, tune_baselines
-from tasks.ct.models import adversarial
-from tasks.ct.models.primal_dual import PrimalDual
-from tasks.ct.models.simple import Direct, FbpUnet, LearnedFilter
-from tasks.ct.phantoms import write_phantoms
+from tasks.ct.data import fitted_images, scan_slices
+from tasks.ct.model import adversarial
+from tasks.ct.model.primal_dual import PrimalDual
+from tasks.ct.model.simple import Direct, FbpUnet, LearnedFilter
+from tasks.ct.operators import dose
+from tasks.ct.predict import reconstruct_files
 from tasks.ct.quality import psnr, ssim
-from tasks.ct.reconstruction import reconstruct_files
 from tasks.ct.settings import CtSettings
-from tasks.ct.slices import fitted_images, scan_slices
-from tasks.vgg import require_weights
+from tasks.ct.synthetic import write_phantoms
+from tasks.nn.channels_last import with_channels_last
+from tasks.nn.vgg import require_weights
 
 
 class Ct(Task[CtSettings]):
@@ -130,12 +130,9 @@ class Ct(Task[CtSettings]):
             for name, method in methods.items()
         )
 
-    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
-        return self.predict_into(infer, paths, Output())
-
-    def predict_into(
-        self, infer: Infer, paths: Sequence[Path], output: Output
-    ) -> Iterator[dict[str, Any] | Skipped]:
+    def predict(
+        self, infer: Infer, paths: Sequence[Path], output: Output = DEFAULT_OUTPUT
+    ) -> Iterator[Prediction]:
         return reconstruct_files(as_method(infer), self.settings, paths, output)
 
 

@@ -2,7 +2,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from fedmore.settings import Rounds
+from fedmore.protocol.settings import Rounds
 from tasks.settings import BatchSize, LearningRate, LocalEpochs, TaskSettings
 
 FULL_WIDTH = 64

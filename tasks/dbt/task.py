@@ -1,6 +1,7 @@
 """The DBT task."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,37 +12,34 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedmore.totals import Totals, pool
-from tasks.base import Infer, Output, Score, Task, Tensors
-from tasks.catalogue import Catalogue, Record, Skipped
-from tasks.channels_last import with_channels_last
+from tasks.base import DEFAULT_OUTPUT, Infer, Output, Prediction, Score, Task, Tensors
+from tasks.catalogue import Catalogue, Record
 from tasks.dbt.data.entries import MARKED, Entry
 from tasks.dbt.data.listing import scan_views
 from tasks.dbt.data.loading import load_view
-from tasks.dbt.detection import read_views
-from tasks.dbt.encoder import start_from_imagenet
+from tasks.dbt.detection.reading import read_views
+from tasks.dbt.detection.scoring import score_baselines, score_reading
 from tasks.dbt.formulas import dice_loss, jaccard_loss
-from tasks.dbt.model import UNet
+from tasks.dbt.model import UNet, start_from_imagenet
 from tasks.dbt.patches import cut_patches
-from tasks.dbt.phantom.cohort import write_phantoms
-from tasks.dbt.predictions import predict_files
-from tasks.dbt.scoring import score_baselines, score_reading
+from tasks.dbt.predict import predict_files
 from tasks.dbt.settings import DbtSettings
+from tasks.dbt.synthetic.cohort import write_phantoms
 from tasks.dbt.view import View
-from tasks.vgg import require_weights
+from tasks.nn.channels_last import with_channels_last
+from tasks.nn.vgg import require_weights
 
 
 class Dbt(Task[DbtSettings]):
     weight_bound = 32.0
     synthetic_samples = 360
-    sufficient_labels = MARKED
-    brief_columns = ("path", "view", "score", "slice", "o_clock", "nipple_mm", "picture")
 
     def require_resources(self) -> None:
         if self.settings.encoder == "vgg16" and not self.settings.start_from:
             require_weights("vgg16")
 
     def scan(self, path: Path) -> Catalogue:
-        return scan_views(path)
+        return replace(scan_views(path), sufficient_labels=MARKED)
 
     def preparation(self) -> dict[str, Any]:
         return self.settings.model_dump(include={"pixel_mm", "slice_mm", "picture_height_mm"})
@@ -89,10 +87,7 @@ class Dbt(Task[DbtSettings]):
             return None
         return lambda samples: pool(score_baselines(View.from_sample(one)) for one in samples)
 
-    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
-        return self.predict_into(infer, paths, Output())
-
-    def predict_into(
-        self, infer: Infer, paths: Sequence[Path], output: Output
-    ) -> Iterator[dict[str, Any] | Skipped]:
+    def predict(
+        self, infer: Infer, paths: Sequence[Path], output: Output = DEFAULT_OUTPUT
+    ) -> Iterator[Prediction]:
         return predict_files(infer, self.settings, paths, output)

@@ -1,1 +1,1 @@
-"""Readers for images and tables as hospitals hold them, shared by all tasks."""
+"""Reading images and tables as people save them. Read `tables.py` or `images.py` first."""

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import UnidentifiedImageError
+from pydicom import uid
+from pydicom.pixels.decoders.base import DecodeRunner, get_decoder
 
 from fedmore.errors import FedmoreError
 
@@ -19,6 +22,20 @@ Vector = NDArray[np.floating]
 MAX_SIDE = 8192
 MAX_PIXELS = 2**30
 """In all the frames of one file."""
+
+
+NAME = "imagecodecs"
+DECODER_DEPENDENCIES = dict.fromkeys(
+    (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1), (NAME,)
+)
+
+# Naming them keeps out any other decoder that happens to be installed.
+DECODERS = {
+    **dict.fromkeys(DECODER_DEPENDENCIES, NAME),
+    **dict.fromkeys((uid.JPEGBaseline8Bit, uid.JPEG2000, uid.JPEG2000Lossless), "pillow"),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    uid.RLELossless: "pydicom",
+}
 
 
 @dataclass(frozen=True)
@@ -79,3 +96,19 @@ def reading(path: Path) -> Iterator[None]:
             f"Cannot read the image {path}: {cause.rstrip('.')}.",
             "Export it again, or leave it out.",
         ) from None
+
+
+def is_available(syntax: str) -> bool:
+    return syntax in DECODER_DEPENDENCIES
+
+
+def decode(frame: bytes, runner: DecodeRunner) -> bytes:
+    # Colour is left as it is stored, for pydicom to convert.
+    colour = "RGB" if runner.samples_per_pixel == 3 else None
+    pixels = imagecodecs.jpeg8_decode(frame, colorspace=colour, outcolorspace=colour)
+    runner.set_option("planar_configuration", 0)
+    return bytes(pixels.astype(f"<u{runner.bits_allocated // 8}").tobytes())
+
+
+for _syntax in DECODER_DEPENDENCIES:
+    get_decoder(_syntax).add_plugin(NAME, (__name__, "decode"))

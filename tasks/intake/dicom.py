@@ -17,8 +17,7 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pydicom.valuerep import format_number_as_ds
 
 from fedmore.errors import FedmoreError
-from tasks.intake.decoding import Plane, Slice, check_size, reading
-from tasks.intake.jpeg import DECODERS
+from tasks.intake.decoding import DECODERS, Plane, Slice, check_size, reading
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _FIRST_GROUPS = {b"\x02\x00", b"\x08\x00"}

@@ -1,6 +1,7 @@
-"""PNG, JPEG, TIFF and DICOM as grey frames."""
+"""PNG, JPEG, TIFF and DICOM as grey frames, and files that are there twice."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -9,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
 from fedmore.errors import FedmoreError
-from tasks.catalogue import Skipped, Unusable
+from tasks.catalogue import Record, Skipped, Unusable
 from tasks.intake import dicom
 from tasks.intake.decoding import Frame, check_size, reading
 from tasks.intake.files import files_under
@@ -89,3 +90,22 @@ def _on_white(image: Image.Image) -> Image.Image:
     if not image.has_transparency_data:
         return image
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+
+def without_copies(records: Iterable[Record]) -> Iterator[Record | Skipped]:
+    """Under two patients, one image could end up on both sides of a split."""
+    ordered = sorted(records, key=lambda record: record.path)
+    sizes = Counter(record.path.stat().st_size for record in ordered)
+    firsts: dict[str, Record] = {}
+    for record in ordered:
+        may_be_copy = sizes[record.path.stat().st_size] > 1
+        first = firsts.setdefault(content_digest(record.path), record) if may_be_copy else record
+        other_label = first.fields.get("label") != record.fields.get("label")
+        if other_label or {first.split, record.split} == {"train", "test"}:
+            raise FedmoreError(
+                f"{first.path} and {record.path} are the same image, "
+                f"with different {'labels' if other_label else 'splits'}.",
+                "Remove the one that is wrong.",
+            )
+        same = first.patient == record.patient
+        yield record if same else Skipped(record.path, f"a copy of {first.path}")

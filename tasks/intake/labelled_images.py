@@ -5,9 +5,8 @@ from pathlib import Path
 
 from fedmore.errors import FedmoreError
 from tasks.catalogue import SPLIT_SPELLINGS, Catalogue, Record, Skipped
-from tasks.intake.copies import without_copies
 from tasks.intake.files import files_under, folder_names, require_folder, split_named_in
-from tasks.intake.images import content_digest, is_image, patient_id
+from tasks.intake.images import content_digest, is_image, patient_id, without_copies
 from tasks.intake.names import category_name
 from tasks.intake.table_records import choice, stated_patient, stated_split, unused_columns
 from tasks.intake.tables import Row, read_table

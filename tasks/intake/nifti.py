@@ -10,7 +10,7 @@ import numpy as np
 from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
 
 from fedmore.errors import FedmoreError
-from fedmore.files import write_atomically
+from fedmore.system.files import write_atomically
 from tasks.intake.decoding import Plane, Slice, check_size
 
 _TO_DICOM = np.diag([-1.0, -1.0, 1.0, 1.0])

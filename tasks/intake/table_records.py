@@ -3,12 +3,12 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from fedmore.errors import FedmoreError
-from tasks.catalogue import SPLIT_SPELLINGS, SYNTHETIC_MARKER, Record, Skipped, Split
+from tasks.catalogue import SPLIT_SPELLINGS, SYNTHETIC_MARKER, Record, Skipped, Split, or_unusable
 from tasks.intake.files import files_under
 from tasks.intake.names import PATIENT_COLUMNS, SPLIT_COLUMNS, category_name
 from tasks.intake.tables import TEXT_SUFFIXES, WORKBOOK_SUFFIXES, Row, Table, read_table
@@ -17,14 +17,27 @@ Value = TypeVar("Value")
 
 
 def read_tables(path: Path, required: Collection[str]) -> tuple[list[Table], list[Skipped]]:
+    found = list(_table_files(path))
+    tables = [read_table(file, required) for file in found if isinstance(file, Path)]
+    return tables, [entry for entry in found if isinstance(entry, Skipped)]
+
+
+def each_table(path: Path, read: Callable[[Path], Iterable[Value]]) -> Iterator[Value | Skipped]:
+    """What `read` makes of each table at `path`. One that is bad does not stop the others."""
+    for found in or_unusable(path, _table_files(path)):
+        yield from [found] if isinstance(found, Skipped) else or_unusable(found, read(found))
+
+
+def _table_files(path: Path) -> Iterator[Path | Skipped]:
     if not path.exists():
         raise FedmoreError(f"{path} does not exist.", "Give a CSV or Excel file, or their folder.")
     if not path.is_dir():
-        return [read_table(path, required)], []
+        yield path
+        return
     files = [file for file in files_under(path) if file.name != SYNTHETIC_MARKER]
-    if not (tables := [read_table(file, required) for file in files if is_table(file)]):
+    if not any(map(is_table, files)):
         raise FedmoreError(f"{path} holds no table.", "CSV and Excel files are read.")
-    return tables, [Skipped(file, "not a table") for file in files if not is_table(file)]
+    yield from (file if is_table(file) else Skipped(file, "not a table") for file in files)
 
 
 def is_table(path: Path) -> bool:

@@ -1,4 +1,4 @@
-from fedmore.settings import Rounds
+from fedmore.protocol.settings import Rounds
 from tasks.settings import BatchSize, LayeredSettings, LearningRate
 
 

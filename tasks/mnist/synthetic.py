@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
-from tasks.mnist.digits import centre_digit
-from tasks.mnist.idx import write_idx
+from tasks.mnist.data import centre_digit, write_idx
 
 _CANVAS = 56
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedmore.errors import FedmoreError
-from fedmore.offers import Column, TableOffer
+from fedmore.protocol.offers import Column, TableOffer
 from fedmore.validation import validate
 from tasks.catalogue import Catalogue, Skipped
 from tasks.intake.names import category_name, column_name, is_missing
 from tasks.intake.numbers import Numbers, readings
 from tasks.intake.table_records import read_tables, records_of, stated_patient
 from tasks.intake.tables import Row
-from tasks.risk.inference import MOST_CATEGORIES, MOST_CODES, could_identify, is_named_as_identifier
+from tasks.risk.data import MOST_CATEGORIES, MOST_CODES, could_identify, is_named_as_identifier
 from tasks.risk.settings import LABELS, NOT_PREDICTORS, RiskSettings
 
 _USUAL_OUTCOME = "label"

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from fedmore.errors import FedmoreError, suggest
-from fedmore.offers import TableOffer
-from fedmore.settings import CommaSeparated, Rounds
+from fedmore.protocol.offers import TableOffer
+from fedmore.protocol.settings import CommaSeparated, Rounds
 from tasks.intake.names import PATIENT_COLUMNS, SPLIT_COLUMNS, category_name, column_name
 from tasks.settings import BINARY_SCORES, BatchSize, LearningRate, LocalEpochs, TaskSettings
 

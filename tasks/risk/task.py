@@ -10,18 +10,18 @@ from torch.nn import functional
 from torch.optim import Optimizer
 
 from fedmore.errors import FedmoreError
-from fedmore.offers import TableOffer
+from fedmore.protocol.offers import TableOffer
 from fedmore.totals import RiskTotals
-from tasks.base import Infer, Task, Tensors
+from tasks.base import Infer, Prediction, Task, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
 from tasks.intake.names import category_name, is_missing
 from tasks.intake.numbers import Numbers
-from tasks.intake.table_records import identify, read_tables, records_of, unused_columns
+from tasks.intake.table_records import read_tables, records_of, unused_columns
 from tasks.intake.tables import Row
-from tasks.risk.features import encode, read_fields
-from tasks.risk.inference import infer_columns
-from tasks.risk.model import FURTHEST, RiskModel
+from tasks.risk.data import encode, infer_columns, read_fields
+from tasks.risk.model import RiskModel
 from tasks.risk.offer import catalogue_within, offer_of
+from tasks.risk.predict import predict
 from tasks.risk.settings import LABELS, RiskSettings
 from tasks.risk.synthetic import write_cohort
 
@@ -119,29 +119,5 @@ class Risk(Task[RiskSettings]):
         batch = self.collate(samples)
         return RiskTotals.count(infer({n: batch[n] for n in _INPUTS})["logit"], batch["target"])
 
-    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
-        settings = self.settings
-        for path in paths:
-            tables, skipped = read_tables(path, settings.columns)
-            yield from skipped
-            for table in tables:
-                numbers = Numbers(table)
-                for row in table.rows:
-                    if not any((fields := read_fields(settings, row, numbers)).values()):
-                        yield Skipped(table.path, f"only line {row.line}, which has no values")
-                        continue
-                    yield {**identify(row), **self._answer(infer, fields)}
-
-    def _answer(self, infer: Infer, fields: dict[str, str]) -> dict[str, Any]:
-        result = infer(self.collate([encode(self.settings, fields)]))
-        risk, missing = result["logit"].sigmoid().item(), list(fields.values()).count("")
-        spreads = zip(self.settings.numeric_columns, result["spreads"][0].tolist(), strict=True)
-        cautions = [
-            f"{name} is {abs(distance):.0f} spreads from the training mean; check it and its unit"
-            for name, distance in spreads
-            if abs(distance) > FURTHEST
-        ]
-        if missing > len(fields) / 2:
-            cautions.append(f"{missing} of its {len(fields)} values are missing")
-        answer = {"label": LABELS[risk > 0.5], "probability": max(risk, 1 - risk), "risk": risk}
-        return {**answer, "caution": "; ".join(cautions) or None}
+    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[Prediction]:
+        return predict(infer, self.settings, paths)

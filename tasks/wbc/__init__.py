@@ -1,1 +1,4 @@
-"""Whole-body circulation: twelve measures from nine measurements (Vizitiu 2020, 5.5.1.2)."""
+"""Whole-body circulation: twelve measures from nine measurements (Vizitiu 2020, 5.5.1.2).
+
+Read `task.py` first.
+"""

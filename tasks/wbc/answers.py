@@ -7,7 +7,7 @@ import numpy as np
 
 from tasks.intake.table_records import identify
 from tasks.wbc.circulation import Array
-from tasks.wbc.measurements import HEART_RATE, Case
+from tasks.wbc.data import HEART_RATE, Case
 from tasks.wbc.personalisation import personalise
 from tasks.wbc.quantities import MEASUREMENTS, MEASURES
 

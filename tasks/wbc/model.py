@@ -3,10 +3,12 @@
 Inputs and outputs are logarithms, in which relations are nearly linear and errors are relative.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tasks.layered import FixedLinear, initialise_for_sigmoids
+from tasks.nn.layered import FixedLinear, initialise_for_sigmoids
+from tasks.wbc.circulation import Array
 from tasks.wbc.quantities import MEASUREMENTS, MEASURES
 
 INPUTS, OUTPUTS = len(MEASUREMENTS), len(MEASURES)
@@ -63,3 +65,7 @@ def statistics(inputs: Tensor, outputs: Tensor) -> Tensor:
     bins = (_EDGES[:-1] <= inputs[:, None]) & (inputs[:, None] < _EDGES[1:])
     parts = inputs, torch.outer(inputs, inputs), outputs, outputs.square(), bins.double()
     return torch.cat([part.flatten() for part in parts])
+
+
+def logarithms(values: Array) -> Tensor:
+    return torch.from_numpy(np.log(values)).float()

@@ -2,31 +2,28 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from fedmore.errors import FedmoreError
 from fedmore.totals import RegressionTotals
-from tasks.base import Infer, Tensors
+from tasks.base import Infer, Prediction, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
 from tasks.intake.table_records import records_of
-from tasks.layered import LayeredTask
+from tasks.nn.layered import LayeredTask
 from tasks.wbc import model as wbc_model
-from tasks.wbc.answers import fit_cases, result_row
-from tasks.wbc.circulation import Array
-from tasks.wbc.measurements import Case, read_cases
-from tasks.wbc.population import write_patients
-from tasks.wbc.quantities import MEASUREMENTS, MEASURES, time_scale
+from tasks.wbc.answers import fit_cases
+from tasks.wbc.data import Case, read_cases
+from tasks.wbc.model import logarithms
+from tasks.wbc.predict import predict
+from tasks.wbc.quantities import MEASUREMENTS, MEASURES
 from tasks.wbc.settings import WbcSettings
+from tasks.wbc.synthetic import write_patients
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_FURTHEST = 6.5
-"""The Mahalanobis distance past which a combination counts as unseen. 3 is usual for nine."""
 
 
 class Wbc(LayeredTask[WbcSettings]):
@@ -53,7 +50,7 @@ class Wbc(LayeredTask[WbcSettings]):
     def prepare(self, record: Record) -> Iterator[Tensors]:
         parts = {"input": MEASUREMENTS, "target": MEASURES}
         yield {
-            part: _logarithms(np.array([record.fields[name] for name in names], float))
+            part: logarithms(np.array([record.fields[name] for name in names], float))
             for part, names in parts.items()
         }
 
@@ -85,17 +82,14 @@ class Wbc(LayeredTask[WbcSettings]):
         return RegressionTotals.count(MEASURES, output.double().exp(), target.double().exp(), loss)
 
     def draw_cases(self, infer: Infer, samples: Iterable[Tensors]) -> "Figure":
-        from tasks.wbc.scatter import draw_scatter
+        """A point for each sample. It is drawn at a site or in a simulation, and never sent."""
+        from tasks.wbc.plots import draw_scatter
 
         batch = self.collate(list(samples))
         return draw_scatter(infer(batch)["output"].exp().numpy(), batch["target"].exp().numpy())
 
-    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[dict[str, Any] | Skipped]:
-        cases, skipped = read_cases(paths)
-        yield from skipped
-        # Errors grow steeply at the edge of the training data, where no test of range finds them.
-        for case, fit in zip(cases, fit_cases(cases), strict=True):
-            yield result_row(case, case.problem() or _answer(infer, case), fit)
+    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[Prediction]:
+        return predict(infer, paths)
 
 
 def _has_measures(case: Case) -> bool:
@@ -106,22 +100,3 @@ def _has_measures(case: Case) -> bool:
             "Give them all, or none, to have them worked out by personalisation.",
         )
     return bool(given)
-
-
-def _logarithms(values: Array) -> Tensor:
-    return torch.from_numpy(np.log(values)).float()
-
-
-def _answer(infer: Infer, case: Case) -> Array | str:
-    inputs = _logarithms(case.at_model_rate(MEASUREMENTS))
-    result = infer({"input": inputs[None]})
-    lowest, highest = result["range"].exp().numpy() * time_scale(MEASUREMENTS, case.heart_rate)
-    unseen = [
-        f"{name} is {case.values[name]:g}, and it saw {low:.3g} to {high:.3g}"
-        for name, low, high in zip(MEASUREMENTS, lowest, highest, strict=True)
-        if not low <= case.values[name] <= high
-    ]
-    if unseen or result["distance"] > _FURTHEST:
-        reason = unseen[0] if unseen else "it saw no such combination"
-        return f"outside what the model was trained on: {reason}; try 'fedmore wbc personalise'"
-    return np.asarray(result["output"][0].double().exp())

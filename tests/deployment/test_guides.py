@@ -11,8 +11,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from fedmore.address import free_loopback_address
-from site_agent.model_file import ModelFile
+from fedmore.system.address import free_loopback_address
+from site_agent.storage.models import ModelFile
 from tests.support.commands import eventually
 from tests.support.guides import STEPS, Person
 from tests.support.namespaces import Network

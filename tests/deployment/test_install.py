@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fedmore.address import free_loopback_address
+from fedmore.system.address import free_loopback_address
 from tests.support.commands import eventually
 from tests.support.deployment import REPOSITORY
 from tests.support.programs import background

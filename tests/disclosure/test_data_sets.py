@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from fedmore.status import EvaluationRequest, State
+from fedmore.protocol.status import EvaluationRequest, State
 from tests.support.commands import error_of, eventually, fedmore, fedmore_json
 from tests.support.deployment import SITES
 

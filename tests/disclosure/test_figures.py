@@ -9,7 +9,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from site_agent import training
+from site_agent.training import trainer
 from tasks.registry import load_task
 from tests.support.cohorts import JOB
 from tests.support.commands import fedmore, fedmore_json
@@ -134,7 +134,7 @@ def test_the_seed_alone_gives_neither_the_initial_model_nor_the_splits(deploymen
     first, second = (deployment.finish(job) and deployment.weights(job) for job in jobs)
     assert largest_difference(first, second) == 0
     task = load_task(JOB | settings)
-    known = training.initial_weights(task, seed=3)["layers.0.weight"]
+    known = trainer.initial_weights(task, seed=3)["layers.0.weight"]
     assert (first["layers.0.weight"] - known).abs().max() > 0.1
 
     public = [r for r in task.scan(cohorts.path("north")).records if r.split == "test"]

@@ -2,8 +2,8 @@
 
 import shutil
 
-from fedmore.status import State
-from site_agent.model_file import ModelFile
+from fedmore.protocol.status import State
+from site_agent.storage.models import ModelFile
 from tests.support.commands import error_of, eventually, fedmore, fedmore_json
 from tests.support.deployment import SITES
 from tests.support.plain import bits

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedmore.status import State
+from fedmore.protocol.status import State
 from tests.support.cohorts import JOB
 from tests.support.commands import error_of, eventually, fedmore_json
 from tests.support.deployment import SITES

@@ -1,5 +1,6 @@
 """The example task, installed as the separate package that it is."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,13 +9,13 @@ import pytest
 import torch
 
 from fedmore.errors import FedmoreError
-from site_agent import scoring
-from site_agent.dataset import Dataset
 from site_agent.settings import DataSource
-from site_agent.vault import Vault
+from site_agent.storage.samples import Dataset
+from site_agent.storage.vault import Vault
+from site_agent.training import scoring
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
-from tests.support.commands import error_of, eventually
+from tests.support.commands import error_of, eventually, fedmore
 from tests.support.deployment import EXACT, REPOSITORY, SITES, Deployment
 from tests.support.plain import largest_difference
 from tests.support.strategies import datasets_of, federate_plainly
@@ -131,6 +132,17 @@ def test_a_task_that_lacks_methods_is_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(FedmoreError, match="lacks build_model, evaluate, prepare, scan"):
         load_task({"task": "half"})
+
+
+def test_a_package_brings_its_own_commands(tmp_path):
+    (tmp_path / "extra.py").write_text(
+        "import typer\napp = typer.Typer()\napp.command('greet')(lambda: print('hello'))"
+    )
+    (about := tmp_path / "extra-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: extra\nVersion: 1\n")
+    (about / "entry_points.txt").write_text("[fedmore.commands]\nextra = extra:app\n")
+    said = fedmore("extra", "greet", env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    assert said.stdout == "hello\n"
 
 
 def test_the_example_is_short_and_has_no_cryptography():

@@ -6,7 +6,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from fedmore.status import State
+from fedmore.protocol.status import State
 from tests.support.browser import open_page
 from tests.support.commands import error_of, fedmore
 from tests.support.deployment import SITES

@@ -7,10 +7,10 @@ import statistics
 import pytest
 import torch
 
-from fedmore.rpc.connection import RefusedError
-from fedmore.status import EvaluationRequest, State
-from site_agent import training
-from site_agent.model_file import ModelFile
+from fedmore.errors import RefusalError
+from fedmore.protocol.status import EvaluationRequest, State
+from site_agent.storage.models import ModelFile
+from site_agent.training import trainer
 from tasks.registry import load_task
 from tests.evaluation.conftest import SIZES
 from tests.support.commands import error_of, eventually, fedmore, fedmore_json
@@ -88,7 +88,7 @@ def test_a_kept_round_is_evaluated_later_at_a_site_that_never_trained(deployment
     assert largest_difference(deployment.weights(job, "west"), deployment.weights(job)) == 0
     assert "north is not in the figures for the model 'federated': It was not asked." in printed
     assert "from 1 of 3 sites" in printed
-    with pytest.raises(RefusedError, match="is an evaluation"):
+    with pytest.raises(RefusalError, match="is an evaluation"):
         deployment.operator.evaluate(EvaluationRequest(job=again["job"]))
 
 
@@ -188,8 +188,8 @@ def test_local_models_cross_sites_only_with_consent_and_through_a_restart(deploy
     datasets = datasets_of(deployment, task)
     weights = first_weights(task, [datasets["south"]])
     for number in (1, 2, 3):
-        seed = training.round_seed(task, "south", number)
-        batches = training.training_batches(task, datasets["south"], seed)
+        seed = trainer.round_seed(task, "south", number)
+        batches = trainer.training_batches(task, datasets["south"], seed)
         weights = train_plainly(task, weights, batches, seed, (number - 1) / 3)
     for site in SITES:
         found = results["south alone"][site].metrics["loss"]
@@ -220,7 +220,7 @@ def test_a_job_starts_from_an_earlier_ones_sealed_model(deployment):
     first = deployment.submit(
         **deployment.risk, hidden_units=3, strategy="fedadam", sites="south,west", quorum=2
     )
-    with pytest.raises(RefusedError, match="has not ended"):
+    with pytest.raises(RefusalError, match="has not ended"):
         deployment.submit(**deployment.risk, start_from=first)
     deployment.finish(first)
     submit = "job", "submit", "risk", "--start-from", first, "--rounds=1", operator(deployment)

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from fedmore.status import State
-from site_agent.strategies import choose_strategy
-from site_agent.strategies.drift import CORRECTION
+from fedmore.protocol.status import State
+from site_agent.training.strategies import choose_strategy
+from site_agent.training.strategies.drift import CORRECTION
 from tasks.registry import load_task
 from tests.support.commands import eventually
 from tests.support.deployment import SITES

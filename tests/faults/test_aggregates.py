@@ -2,8 +2,8 @@
 
 import pytest
 
-from coordinator.rounds import MAX_REPEATS
-from fedmore.status import State
+from coordinator.jobs.train import MAX_REPEATS
+from fedmore.protocol.status import State
 from tests.support.commands import eventually
 from tests.support.deployment import SITES
 from tests.support.plain import bits

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from fedmore.status import State
+from fedmore.protocol.status import State
 from site_agent.settings import DataSource
 from tests.support.commands import eventually
 from tests.support.deployment import SITES

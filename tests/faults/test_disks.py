@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from fedmore import audit
-from fedmore.status import State
+from fedmore.protocol.status import State
 from tests.support.commands import eventually
 from tests.support.deployment import Deployment
 from tests.support.plain import bits

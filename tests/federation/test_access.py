@@ -9,15 +9,15 @@ from flwr.proto import fab_pb2, fleet_pb2
 from flwr.proto.fleet_pb2_grpc import FleetStub
 from grpc import StatusCode
 
-from coordinator.authority import Authority
+from coordinator.members.authority import Authority
 from fedmore.errors import FedmoreError
 from fedmore.identity import Credential, Role, certificate_request, new_private_key
-from fedmore.limits import MAX_MESSAGE_BYTES, MAX_SETTINGS_BYTES
-from fedmore.messages import PROTOCOL
-from fedmore.rpc import federation_pb2 as pb
-from fedmore.rpc import options
-from fedmore.rpc.connection import enrol, open_channel
-from fedmore.rpc.federation_pb2_grpc import JobsStub, MembershipStub, SitesStub
+from fedmore.protocol.limits import MAX_MESSAGE_BYTES, MAX_SETTINGS_BYTES
+from fedmore.protocol.messages import PROTOCOL
+from fedmore.protocol.rpc import federation_pb2 as pb
+from fedmore.protocol.rpc import options
+from fedmore.protocol.rpc.connection import enrol, open_channel
+from fedmore.protocol.rpc.federation_pb2_grpc import JobsStub, MembershipStub, SitesStub
 from tests.support.deployment import Deployment
 
 HOUR = timedelta(hours=1)

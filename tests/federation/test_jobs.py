@@ -14,12 +14,12 @@ from flwr.proto.fleet_pb2_grpc import FleetStub
 from flwr.supercore.control import ControlHttpClient
 
 from fedmore import audit
-from fedmore.envelope import unwrap
-from fedmore.messages import Cause, Train
-from fedmore.rpc.connection import RefusedError
-from fedmore.sealed import Sealed, identity
-from fedmore.status import State
-from site_agent import fleet, transfer
+from fedmore.errors import Cause, RefusalError
+from fedmore.protocol.envelope import unwrap
+from fedmore.protocol.messages import Train
+from fedmore.protocol.sealed import Sealed, identity
+from fedmore.protocol.status import State
+from site_agent.network import fleet, transfer
 from tests.support.commands import error_of, eventually, fedmore, fedmore_json
 from tests.support.deployment import EXACT, SITES, Deployment
 from tests.support.plain import bits
@@ -119,7 +119,7 @@ def test_two_hospitals_must_each_lower_their_minimum(deployment):
     assert status.detail == "needs 3 sites and has 2; min_sites is 3 or more at south"
     deployment.configure("south", min_sites=2)
     assert deployment.finish(job).rounds[0].sites == ["north", "south"]
-    with deployment.sites["west"].connect() as west, pytest.raises(RefusedError, match="not in"):
+    with deployment.sites["west"].connect() as west, pytest.raises(RefusalError, match="not in"):
         transfer.job_brief(west, job)
 
 
@@ -131,11 +131,11 @@ def test_a_site_cannot_act_as_another_or_fetch_its_upload(deployment):
     update = Sealed.from_bytes(spooled[0].read_bytes())
     with deployment.sites["south"].connect() as south, deployment.sites["west"].connect() as west:
         message = fleet.pull(south)
-        with pytest.raises(RefusedError, match="No such upload"):
+        with pytest.raises(RefusalError, match="No such upload"):
             transfer.upload(west, Train.model_validate_json(unwrap(message)).ticket, update)
-        with pytest.raises(RefusedError, match="No such reply"):
+        with pytest.raises(RefusalError, match="No such reply"):
             fleet.push(west, type(message)(message.content, reply_to=message))
-        with pytest.raises(RefusedError, match="no such aggregate"):
+        with pytest.raises(RefusalError, match="no such aggregate"):
             transfer.download(south, job, identity(update.receipts), 1)
         other = node_pb2.Node(node_id=message.metadata.dst_node_id ^ 1)
         with pytest.raises(grpc.RpcError, match="not this site's"):

@@ -5,14 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fedmore.messages import Cause
+from fedmore.errors import Cause, RefusalError, SealError
 from fedmore.operator import Operator
-from fedmore.rpc.connection import RefusedError
-from fedmore.sealed import Sealed
-from fedmore.status import EvaluationRequest, State
-from site_agent import transfer
-from site_agent.keyfile import KeyFile
-from site_agent.seal.receipt import Receipt, RejectedError
+from fedmore.protocol.sealed import Sealed
+from fedmore.protocol.status import EvaluationRequest, State
+from site_agent.network import transfer
+from site_agent.seal.keyfile import KeyFile
+from site_agent.seal.receipt import Receipt
 from tests.support.commands import error_of, eventually, fedmore
 from tests.support.deployment import SITES, Deployment
 
@@ -66,7 +65,7 @@ def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
         west = deployment.children["west"]
         eventually(lambda: not west.is_running, "the revoked agent to stop")
         assert "certificate of west is revoked" in west.last_words()
-        with deployment.sites["west"].connect() as leaver, pytest.raises(RefusedError):
+        with deployment.sites["west"].connect() as leaver, pytest.raises(RefusalError):
             transfer.job_brief(leaver, earlier)
 
         key_file = tmp_path / "second.key"
@@ -90,7 +89,7 @@ def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
         aggregate = tmp_path / "coordinator" / "aggregates" / job / "1.sealed"
         receipt = Sealed.from_bytes(aggregate.read_bytes()).receipts[0]
         assert Receipt.authenticate(KeyFile.read(key_file).unlock(passphrase), receipt)
-        with pytest.raises(RejectedError):
+        with pytest.raises(SealError):
             Receipt.authenticate(deployment.key, receipt)
         assert deployment.weights(earlier), "models made under the old key are still there"
         for stranded, reason in (

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from coordinator.authority import Authority
-from fedmore.address import free_loopback_address
-from fedmore.messages import PROTOCOL
+from coordinator.members.authority import Authority
 from fedmore.more.key import SharedKey
-from fedmore.rpc import versions
+from fedmore.protocol.messages import PROTOCOL
+from fedmore.protocol.rpc import connection
+from fedmore.system.address import free_loopback_address
 from site_agent import check
 from site_agent.home import SiteHome
 from site_agent.settings import DataSource
@@ -112,7 +112,7 @@ def test_a_wrong_clock(site, monkeypatch):
 
 
 def test_another_protocol(site, monkeypatch):
-    monkeypatch.setattr(versions, "PROTOCOL", PROTOCOL + 1)
+    monkeypatch.setattr(connection, "PROTOCOL", PROTOCOL + 1)
     assert_fails(site, "version", "cannot work with")
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from site_agent import training
-from site_agent.dataset import Dataset
-from site_agent.model_file import ModelFile
 from site_agent.predict import predict
 from site_agent.settings import DataSource
+from site_agent.storage.models import ModelFile
+from site_agent.storage.samples import Dataset
+from site_agent.training import trainer
 from tasks.base import Output
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
@@ -55,7 +55,7 @@ def test_both_engines_give_plain_federated_averaging(deployment, name, samples):
 
     task = load_task({"task": name, **settings})
     datasets = [Dataset(home.vault, f"samples.{name}") for home in deployment.sites.values()]
-    counts, model = [d.count("train") for d in datasets], training.build_model(task)
+    counts, model = [d.count("train") for d in datasets], trainer.build_model(task)
     if task.statistics_size:
         pooled = [
             task.statistics(s)
@@ -65,9 +65,9 @@ def test_both_engines_give_plain_federated_averaging(deployment, name, samples):
         task.adopt_statistics(model, torch.stack(pooled).mean(0))
     start, trained = {n: on_grid(w) for n, w in model.state_dict().items()}, []
     for site, dataset in zip(SITES, datasets, strict=True):
-        seed = training.round_seed(task, site, 1)
+        seed = trainer.round_seed(task, site, 1)
         trained.append(
-            train_plainly(task, start, training.training_batches(task, dataset, seed), seed)
+            train_plainly(task, start, trainer.training_batches(task, dataset, seed), seed)
         )
     for job in (eigen, matrix):
         difference = largest_difference(deployment.weights(job), weighted_mean(trained, counts))

@@ -16,15 +16,15 @@ from coordinator.store.history import History
 from coordinator.store.jobs import Jobs
 from fedmore import audit
 from fedmore.errors import FedmoreError
-from fedmore.sealed import Sealed
-from site_agent.dataset import Dataset
+from fedmore.protocol.sealed import Sealed
 from site_agent.home import SiteHome
-from site_agent.keyfile import KeyFile
-from site_agent.model_file import ModelFile
 from site_agent.predict import predict
+from site_agent.seal.keyfile import KeyFile
 from site_agent.seal.layout import Layout
 from site_agent.seal.sealer import Sealer
-from site_agent.study.store import Study
+from site_agent.storage.models import ModelFile
+from site_agent.storage.samples import Dataset
+from tasks.ct.study.store import Study
 from tasks.registry import resolve_settings
 from tests.support.sealing import SUBJECT
 
@@ -112,3 +112,11 @@ def test_a_reader_study(v1):
         raw.execute("PRAGMA user_version = 9")
     with newer("The reader study"):
         Study(v1 / "study.db")
+
+
+def test_the_settings_of_a_simulated_site_with_skews(tmp_path):
+    (tmp_path / "site.toml").write_text(
+        'coordinator = "localhost:1"\n[data.risk]\npath = "data"\npart = [1, 3]\n'
+        "label_skew = 0.1\nsize_skew = 3.0\nskew_seed = 4\n"
+    )
+    assert SiteHome(tmp_path).read_settings().data["risk"].part == (1, 3)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from fedmore.figures import flattened
-from fedmore.status import EvaluationRequest
+from fedmore.protocol.figures import flattened
+from fedmore.protocol.status import EvaluationRequest
 from fedmore.validation import read_toml
 from site_agent.home import SiteHome
 from tests.support.commands import fedmore_json

@@ -2,7 +2,7 @@
 
 import csv
 
-from site_agent.dataset import Dataset
+from site_agent.storage.samples import Dataset
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
 

@@ -1,6 +1,6 @@
-from fedmore.settings import Aggregate
-from site_agent.model_file import ModelFile, Provenance
-from site_agent.training import build_model
+from fedmore.protocol.settings import Aggregate
+from site_agent.storage.models import ModelFile, Provenance
+from site_agent.training.trainer import build_model
 from tasks.registry import load_task
 
 SMALL = {"task": "ct", "size": 32, "angles": 40, "detectors": 48, "iterations": 2, "width": 4}

@@ -9,7 +9,7 @@ from PIL import Image
 from tasks.dbt.data.entries import Entry
 from tasks.dbt.data.loading import load_view
 from tasks.dbt.data.names import ViewName
-from tasks.dbt.phantom.writing import Acquisition, write_volume
+from tasks.dbt.synthetic.writing import Acquisition, write_volume
 from tasks.registry import load_task, resolve_settings
 
 SETTINGS = resolve_settings({"task": "dbt"})

@@ -12,18 +12,18 @@ import tomlkit
 
 from coordinator.home import CoordinatorHome
 from coordinator.store.history import History
-from fedmore.address import Address, free_loopback_address, is_listening
-from fedmore.child import Child
-from fedmore.files import write_atomically
 from fedmore.identity import Role
-from fedmore.logs import read_log
 from fedmore.more.key import SharedKey
 from fedmore.operator import Operator, init_operator
-from fedmore.rpc.connection import UnreachableError
-from fedmore.status import State
+from fedmore.protocol.rpc.connection import UnreachableError
+from fedmore.protocol.status import State
+from fedmore.system.address import Address, free_loopback_address, is_listening
+from fedmore.system.child import Child
+from fedmore.system.files import write_atomically
+from fedmore.system.logs import read_log
 from fedmore.validation import read_toml
-from site_agent.export import export_model
 from site_agent.home import SiteHome
+from site_agent.jobs.export import export_model
 from site_agent.policy.secrets import fix_secrets
 from site_agent.settings import DataSource
 from tasks.registry import resolve_settings

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from fedmore.cli.main import main as run_command
-from site_agent import transfer
-from site_agent.job import Job
+from site_agent.jobs.job import Job
+from site_agent.network import transfer
 from tasks.base import Task
 
 PRIVATE_TEXT = "patient 4711 in /secret/ward"

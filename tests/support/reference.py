@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from coordinator.settings import CoordinatorSettings
-from fedmore.offers import Column
 from fedmore.operator import MemberSettings
+from fedmore.protocol.offers import Column
 from site_agent.settings import DataSource, SiteSettings, StatedOffer
 from tasks.registry import TASKS
 from tasks.settings import TaskSettings

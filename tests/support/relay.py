@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import suppress
 
-from fedmore.address import Address
+from fedmore.system.address import Address
 
 
 class Relay:

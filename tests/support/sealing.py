@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedmore.sealed import Sealed
+from fedmore.protocol.sealed import Sealed
 from site_agent.seal.receipt import Contribution, Kind, Subject
 
 SUBJECT = Subject(kind=Kind.UPDATE, job="job", settings_digest="digest", round=3)

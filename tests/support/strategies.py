@@ -6,8 +6,8 @@ import torch
 from flwr.app import ArrayRecord, Message, Metadata, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 
-from site_agent import training
-from site_agent.dataset import Dataset
+from site_agent.storage.samples import Dataset
+from site_agent.training import trainer
 from tests.support.plain import on_grid, weighted_mean
 
 
@@ -17,7 +17,7 @@ def datasets_of(deployment, task):
 
 
 def first_weights(task, datasets):
-    model = training.build_model(task)
+    model = trainer.build_model(task)
     if task.statistics_size:
         samples = (s for d in datasets for s in d.samples("train", range(d.count("train"))))
         task.adopt_statistics(model, torch.stack(list(map(task.statistics, samples))).mean(0))
@@ -66,7 +66,7 @@ def _train(task, start, dataset, site, number, drift):
     model.load_state_dict(start)
     (optimiser,) = task.build_optimisers(model, (number - 1) / settings.rounds)
     mu, distance = settings.proximal_mu * (settings.strategy == "fedprox"), 0
-    for batch in training.training_batches(task, dataset, training.round_seed(task, site, number)):
+    for batch in trainer.training_batches(task, dataset, trainer.round_seed(task, site, number)):
         optimiser.zero_grad()
         loss = task.loss(model, {name: on_grid(value) for name, value in batch.items()})
         for name, parameter in model.named_parameters():

@@ -3,7 +3,7 @@
 import pytest
 
 from fedmore.errors import FedmoreError
-from tasks.registry import continuing
+from tasks.registry import settings_for
 
 
 @pytest.mark.parametrize(
@@ -19,11 +19,11 @@ from tasks.registry import continuing
     ],
 )
 def test_it_sees_its_data_as_the_earlier_one_did(task, earlier, expected):
-    settings = continuing({"task": task, **earlier}, {"task": task})
+    settings = settings_for({"task": task}, {"task": task, **earlier})
     assert settings.model_dump(include=set(expected)) == expected
 
 
 def test_it_may_change_the_scale_but_not_the_network():
-    assert continuing({"task": "dbt"}, {"task": "dbt", "pixel_mm": 2}).pixel_mm == 2
+    assert settings_for({"task": "dbt", "pixel_mm": 2}, {"task": "dbt"}).pixel_mm == 2
     with pytest.raises(FedmoreError, match="earlier job has method = unet"):
-        continuing({"task": "ct", "method": "unet"}, {"task": "ct", "method": "pd"})
+        settings_for({"task": "ct", "method": "pd"}, {"task": "ct", "method": "unet"})

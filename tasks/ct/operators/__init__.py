@@ -1,1 +1,4 @@
-"""Projection, its adjoint and filtered back-projection, with no stored system matrix."""
+"""Projection, its adjoint and filtered back-projection, with no stored system matrix.
+
+Read `projection.py` first.
+"""

@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from tasks.ct.geometry import WATER, Geometry
+from tasks.ct.operators.geometry import WATER, Geometry
 from tasks.ct.operators.projection import back_project
 
 

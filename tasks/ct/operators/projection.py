@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tasks.ct.geometry import Geometry
 from tasks.ct.operators import cpu, gpu
+from tasks.ct.operators.geometry import Geometry
 from tasks.ct.operators.rays import PADDING, Rays, trace_rays
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tasks.ct.geometry import Geometry
+from tasks.ct.operators.geometry import Geometry
 
 PADDING = (1, 2)
 """Columns of zeros to the left and the right, so that no step needs to test for an edge."""

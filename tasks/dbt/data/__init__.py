@@ -1,1 +1,1 @@
-"""From tables and files to views that a network can search."""
+"""From tables and files to views that a network can search. Read `listing.py` first."""

@@ -16,8 +16,8 @@ from tasks.dbt.data.rows import (
     read_listed,
 )
 from tasks.dbt.data.stacks import is_stack
-from tasks.intake.copies import without_copies
 from tasks.intake.files import files_under, folder_names, require_folder, split_named_in
+from tasks.intake.images import without_copies
 from tasks.intake.names import category_name
 from tasks.intake.table_records import is_table
 from tasks.intake.tables import NoHeaderError, Table, read_table

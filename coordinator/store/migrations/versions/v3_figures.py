@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from fedmore import totals as kinds
-from fedmore.status import FEDERATED, OWN, Coverage, Result, local_model
+from fedmore.protocol.status import FEDERATED, OWN, Coverage, Result, local_model
 from fedmore.totals import Totals, bins, pool, ratios
 
 revision = "3"

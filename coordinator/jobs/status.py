@@ -1,0 +1,113 @@
+"""The status of jobs and sites, from the store and from what is going on now."""
+
+from datetime import UTC, datetime
+
+import fedmore
+from coordinator.home import CoordinatorHome
+from coordinator.rounds.ports import Activity, Roster
+from coordinator.store.history import History
+from coordinator.store.offers import recorded_offers
+from coordinator.store.results import Results
+from coordinator.store.schema import JobRow, RoundRow
+from fedmore.protocol.offers import Offers
+from fedmore.protocol.status import (
+    JobRecord,
+    JobReport,
+    JobStatus,
+    Overview,
+    RoundReport,
+    State,
+)
+
+
+class Status:
+    def __init__(self, home: CoordinatorHome, roster: Roster) -> None:
+        self.activities: dict[str, Activity] = {}
+        """By job, for those that are running."""
+        self._home = home
+        self._roster = roster
+
+    def overview(self) -> Overview:
+        sessions = self._roster.connected()
+        return Overview(
+            jobs=[self._status(job) for job in self._home.jobs.recent()],
+            sites={site: site in sessions for site in self._home.members.sites()},
+        )
+
+    def offers(self) -> dict[str, Offers]:
+        recorded = recorded_offers(self._home.database)
+        return {site: recorded.get(site, {}) for site in self._home.members.sites()}
+
+    def report(self, job: str, after_round: int) -> JobReport:
+        status = self._status(self._home.jobs.get(job))
+        rows = History(self._home.database, job).page(after_round, status.rounds_done)
+        return JobReport(status=status, rounds=_rounds(rows))
+
+    def record(self, name: str) -> JobRecord:
+        job, history = self._home.jobs.get(name), History(self._home.database, name)
+        status = self._status(job)
+        rounds = _rounds(history.page(0, status.rounds_done, most=status.rounds_done))
+        evaluated = max((row.round for row in rounds if row.validation), default=0)
+        return JobRecord(
+            status=status,
+            rounds=rounds,
+            version=fedmore.__version__,
+            contributors=job.contributors or {},
+            kept_rounds=[row.number for row in history.kept()],
+            results=Results(self._home.database, name).all(),
+            validation=history.validation(evaluated),
+            job_snapshots=self._snapshots(job.evaluation["job"] if job.evaluation else name),
+        )
+
+    def _snapshots(self, job: str) -> dict[str, str]:
+        results, trainers = (
+            Results(self._home.database, job).all(),
+            self._home.jobs.get(job).contributors,
+        )
+        tested = {site: digest for result in results for site, digest in result.snapshots.items()}
+        return tested | {s: c["snapshot"] for s, c in (trainers or {}).items() if c.get("snapshot")}
+
+    def _status(self, job: JobRow) -> JobStatus:
+        state, detail = State(job.state), job.detail
+        activity = self.activities.get(job.name) if state == State.RUNNING else None
+        if activity:
+            state, detail = activity.state, activity.detail
+        elif state == State.RUNNING:
+            state, detail = State.WAITING, "the coordinator is restarting"
+        elif state == State.QUEUED and (ahead := self._home.jobs.next_round()[0]) != job.name:
+            detail = f"behind {ahead}"
+        return JobStatus(
+            job=job.name,
+            settings=job.settings,
+            submitted_by=job.submitted_by,
+            submitted_at=datetime.fromtimestamp(job.submitted_at, UTC),
+            state=state,
+            detail=detail,
+            rounds_done=History(self._home.database, job.name).rounds_done(),
+            refusals=activity.refusals if activity else {},
+            synthetic=job.synthetic,
+            test=job.test,
+            intervals=job.intervals or {},
+            coverage=job.coverage,
+            ranking=job.ranking or {},
+            best_round=job.best_round,
+            lost_rounds=job.lost_rounds or [],
+            tested_round=job.tested_round,
+            evaluation=job.evaluation,
+        )
+
+
+def _rounds(rows: list[RoundRow]) -> list[RoundReport]:
+    return [
+        RoundReport(
+            round=row.number,
+            seconds=row.closed_at - row.started_at,
+            sites=row.sites,
+            upload_bytes=row.upload_bytes,
+            validation=row.validation,
+            validation_coverage=row.coverage,
+            left_out=row.left_out,
+        )
+        for row in rows
+        if row.closed_at
+    ]

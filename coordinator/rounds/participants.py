@@ -1,0 +1,276 @@
+"""The sites of one job: who is ready, and asking them to work until a quorum or a deadline."""
+
+import secrets
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from coordinator.rounds import reasons
+from coordinator.rounds.backoff import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, Backoff
+from coordinator.rounds.ports import (
+    UNINTELLIGIBLE,
+    Activity,
+    Clock,
+    JobFailedError,
+    JobInterruptedError,
+    Roster,
+    Transport,
+)
+from coordinator.rounds.quorum import largest_group
+from fedmore.errors import Cause
+from fedmore.protocol.messages import Instruction, LaterEvaluation, Prepare, Ready, Refusal, Reply
+from fedmore.protocol.settings import JobSettings
+from fedmore.protocol.status import State
+
+Answer = TypeVar("Answer", bound=Reply)
+
+_TICK_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Whom a job asks, about what, and how many must answer."""
+
+    job: str
+    """Whose models the instructions are about."""
+    settings: JobSettings
+    asked_by: str
+    quorum: int
+    admits: Callable[[str], bool]
+    key_fingerprint: str = ""
+    """Empty until an aggregate has fixed it."""
+    later: LaterEvaluation | None = None
+
+
+class Participants:
+    def __init__(
+        self,
+        terms: Terms,
+        activity: Activity,
+        *,
+        transport: Transport,
+        roster: Roster,
+        clock: Clock,
+        on_refusal: Callable[[str, Refusal, bool], None],
+    ) -> None:
+        """`on_refusal` is told the site, its refusal, and whether that is a new one."""
+        self.settings, self.quorum = terms.settings, terms.quorum
+        self.key_fingerprint = terms.key_fingerprint
+        self._terms = terms
+        self._activity = activity
+        self._transport = transport
+        self._roster = roster
+        self._clock = clock
+        self._on_refusal = on_refusal
+        self._has_aggregate = bool(terms.key_fingerprint)
+        self._instances: dict[str, str] = {}
+        self._ready: dict[str, Ready] = {}
+        self._backoff = Backoff(activity, clock)
+        self._began_at = self._ask_again_at = clock.now()
+
+    def members(self) -> list[str]:
+        return list(filter(self._terms.admits, self._roster.enrolled()))
+
+    def only_evaluating(self) -> set[str]:
+        if self._terms.later:
+            return set()
+        idle = {site for site, ready in self._ready.items() if not ready.count}
+        return idle | set(self.settings.evaluation_sites)
+
+    def wait_for_quorum(self, to_train: bool = True) -> dict[str, Ready]:
+        """Wait until enough sites are connected and ready, and give those."""
+        while True:
+            self._check_interrupted()
+            members = self.members()
+            present = self._present(members)
+            self._fail_if_hopeless(members)
+            self._fail_if_key_has_changed(present)
+            unprepared = [
+                site for site in present if site not in self._ready and self._backoff.is_due(site)
+            ]
+            if unprepared and len(present) >= self.quorum:
+                self._prepare(unprepared, present)
+                continue
+            ready = {site: self._ready[site] for site in present if site in self._ready}
+            if to_train:
+                ready = {site: answer for site, answer in ready.items() if answer.count}
+                group = largest_group({s: r.min_sites for s, r in ready.items()}, self.quorum)
+            else:
+                group = list(ready) if len(ready) >= self.quorum else []
+            if len(ready) >= self.quorum and self._ask_again(ready.keys() - set(group)):
+                continue
+            # Sites that are reconnecting, as after a restart, should not miss the round.
+            if group and all(map(self._roster.is_gone, set(members) - set(present))):
+                return {site: ready[site] for site in group}
+            if not group:
+                self._activity.report(State.WAITING, self._shortfall(members, ready))
+            self._clock.sleep(_TICK_SECONDS)
+
+    def instruct(self, kind: type[Instruction], **fields: Any) -> Instruction:
+        return kind(
+            job=self._terms.job,
+            settings=self.settings.as_given(),
+            key_fingerprint=self.key_fingerprint,
+            asked_by=self._terms.asked_by,
+            later=self._terms.later,
+            ticket=secrets.token_hex(16),
+            **fields,
+        )
+
+    def ask(
+        self,
+        doing: str,
+        instructions: Mapping[str, Instruction],
+        expected: type[Answer],
+        enough: Callable[[Collection[str]], object],
+        rounds: int = 1,
+    ) -> dict[str, Answer]:
+        """Wait for every site that is still there, up to the deadline. Gives the good answers."""
+        answers: dict[str, Answer] = {}
+        outstanding, began = set(instructions), self._clock.now()
+        deadline = began + rounds * self.settings.deadline_seconds
+        only_asking_again = expected is Ready and self._activity.state == State.WAITING
+        with self._transport.send(instructions) as collect:
+            while awaited := sorted(s for s in outstanding if not self._roster.is_gone(s)):
+                if self._activity.interrupted.is_set():
+                    break
+                overdue = self._clock.now() > deadline
+                if overdue and (enough(answers) or self._has_newcomer(instructions)):
+                    break
+                # Asking again those who declined is still waiting, until one of them agrees.
+                if not (only_asking_again and self._clock.now() < began + FIRST_RETRY_SECONDS):
+                    state = State.WAITING if overdue else State.RUNNING
+                    self._activity.report(state, reasons.waiting(doing, awaited, overdue), awaited)
+                for site, reply in collect(_TICK_SECONDS).items():
+                    outstanding.discard(site)
+                    if isinstance(reply, expected):
+                        answers[site] = reply
+                    else:
+                        self.decline(site, reply if isinstance(reply, Refusal) else UNINTELLIGIBLE)
+        self._check_interrupted()
+        if not only_asking_again:
+            self._activity.report(State.RUNNING, doing)
+        for site in answers.keys() & self._backoff.declined.keys():
+            if expected is not Ready or self._backoff.declined[site].while_preparing:
+                self._backoff.forgive(site)
+        return answers
+
+    def decline(self, site: str, refusal: Refusal) -> None:
+        """Leave a site out for a while, longer each time, and then prepare it again."""
+        preparing = self._ready.pop(site, None) is None
+        self._on_refusal(site, refusal, self._backoff.add(site, refusal, preparing))
+
+    def rejects_aggregate(self, sites: Collection[str]) -> bool:
+        causes = (self._activity.refusals.get(site) for site in sites)
+        return any(refusal and refusal.cause == Cause.AGGREGATE for refusal in causes)
+
+    def forget_refusals(self) -> None:
+        self._backoff.forgive(*self._backoff.declined)
+
+    def note_commit(self) -> None:
+        """There is an aggregate now, which fixes the key and gives every site a fresh chance."""
+        self._has_aggregate = True
+        self._backoff.next_round()
+
+    def left_out(self, contributors: Collection[str], invited: Collection[str]) -> dict[str, str]:
+        found, connected = {}, self._roster.connected()
+        for site in set(self.members()) - set(contributors) - self.only_evaluating():
+            ready = self._ready.get(site)
+            if ready and ready.min_sites > len(contributors) and site in connected:
+                found[site] = reasons.too_few_others(ready.min_sites)
+            else:
+                found[site] = self.why_absent(site, was_asked=site in invited)
+        return found
+
+    def why_absent(self, site: str, was_asked: bool) -> str:
+        return reasons.absence(
+            self._activity.refusals.get(site),
+            is_admitted=self._terms.admits(site),
+            is_connected=site in self._roster.connected(),
+            was_asked=was_asked,
+        )
+
+    def _present(self, members: list[str]) -> list[str]:
+        """Those connected. What was known of an agent is forgotten when it restarts."""
+        agents = {s: agent for s, agent in self._roster.connected().items() if s in members}
+        for site, agent in agents.items():
+            if self._instances.get(site) != agent.instance:
+                self._instances[site] = agent.instance
+                self._ready.pop(site, None)
+                self._backoff.forgive(site)
+        if agents and not self._has_aggregate:
+            keys = Counter(sorted(agent.key_fingerprint for agent in agents.values()))
+            if (commonest := keys.most_common(1)[0][0]) != self.key_fingerprint:
+                self.key_fingerprint = commonest
+                self._ready.clear()
+        return sorted(agents)
+
+    def _ask_again(self, demanding: Collection[str]) -> bool:
+        """Sites that want more company than there is may have lowered their minimum since."""
+        if not demanding or (now := self._clock.now()) < self._ask_again_at:
+            return False
+        self._ask_again_at = now + min(max(now - self._began_at, 1), LONGEST_RETRY_SECONDS)
+        for site in demanding:
+            del self._ready[site]
+        return True
+
+    def _has_newcomer(self, asked: Collection[str]) -> bool:
+        """Whether a site could now stand in for one that is overdue."""
+        present = self._present(self.members())
+        return any(
+            s not in asked and s not in self._ready and self._backoff.is_due(s) for s in present
+        )
+
+    def _prepare(self, sites: list[str], present: list[str]) -> None:
+        already = sum(site in self._ready for site in present)
+        declined = dict(self._backoff.declined)
+        answers = self.ask(
+            "preparing data",
+            {site: self.instruct(Prepare) for site in sites},
+            Ready,
+            enough=lambda answered: already + len(answered) >= self.quorum,
+        )
+        self._ready |= answers
+        self._activity.ready |= answers.keys()
+        for site in set(sites) - set(answers):
+            if self._backoff.declined.get(site) is declined.get(site):
+                self.decline(site, reasons.NOT_READY)
+
+    def _fail_if_hopeless(self, members: list[str]) -> None:
+        """An offer that stops fitting in mid-job may be a slip, and must not cost the rounds."""
+        in_mid_job = self._has_aggregate and not self._terms.later
+        decided = {Cause.REJECTED} if in_mid_job else {Cause.REJECTED, Cause.OFFER}
+        refusals = {
+            site: declined.refusal
+            for site, declined in self._backoff.declined.items()
+            if site in self._backoff.ruled_out or declined.refusal.cause in decided
+        }
+        if not refusals:
+            return
+        possible = set(members) - refusals.keys() - self.only_evaluating()
+        if not self._terms.later:
+            possible -= self._roster.offering_only_to_evaluate(self.settings.dataset_name)
+        if len(possible) < self.quorum:
+            raise JobFailedError(reasons.hopeless(refusals))
+
+    def _fail_if_key_has_changed(self, present: list[str]) -> None:
+        agents = self._roster.connected()
+        keys = [agents[site].key_fingerprint for site in present if site in agents]
+        if self._has_aggregate and len(keys) >= self.quorum and self.key_fingerprint not in keys:
+            raise JobFailedError(reasons.changed_key(is_evaluation=bool(self._terms.later)))
+
+    def _shortfall(self, members: list[str], ready: Mapping[str, Ready]) -> str:
+        return reasons.shortfall(
+            self.quorum,
+            members,
+            ready,
+            connected=self._roster.connected(),
+            refusing=self._activity.refusals,
+            only_evaluating=self.only_evaluating(),
+            open_to_all=not self.settings.sites,
+        )
+
+    def _check_interrupted(self) -> None:
+        if self._activity.interrupted.is_set():
+            raise JobInterruptedError

@@ -1,0 +1,84 @@
+"""All that a round needs of the world, and all that it shows to it. Tests supply their own."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fedmore.errors import Cause
+from fedmore.protocol.messages import Instruction, Refusal, Reply
+from fedmore.protocol.status import State
+
+UNINTELLIGIBLE = Refusal(cause=Cause.ERROR, reason="The site's reply makes no sense.")
+
+Collect = Callable[[float], dict[str, Reply]]
+"""Waits up to so many seconds, and gives the replies that have come since it was last called."""
+
+
+class Transport(Protocol):
+    def send(self, instructions: Mapping[str, Instruction]) -> AbstractContextManager[Collect]:
+        """One to each site. Whatever is unanswered on leaving is withdrawn."""
+
+
+class Clock(Protocol):
+    def now(self) -> float: ...
+
+    def sleep(self, seconds: float) -> None: ...
+
+
+class SystemClock:
+    now = staticmethod(time.monotonic)
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class Agent(Protocol):
+    instance: str
+    """It changes when the agent restarts."""
+    key_fingerprint: str
+
+
+class Roster(Protocol):
+    def enrolled(self) -> list[str]: ...
+
+    def connected(self) -> Mapping[str, Agent]: ...
+
+    def is_gone(self, site: str) -> bool:
+        """Whether it has been away for too long to be only reconnecting."""
+
+    def offering_only_to_evaluate(self, dataset: str) -> set[str]: ...
+
+
+class Inbox(Protocol):
+    """Where sites' uploads arrive, by their instruction's ticket."""
+
+    def word_count(self, ticket: str) -> int:
+        """Of a whole upload, or 0 if there is none."""
+
+
+@dataclass
+class Activity:
+    """What a running job is doing at this moment. It is not stored, so it cannot go stale."""
+
+    state: State = State.RUNNING
+    detail: str = "starting"
+    awaited: Sequence[str] = ()
+    refusals: dict[str, Refusal] = field(default_factory=dict)
+    ready: set[str] = field(default_factory=set)
+    """The sites that have accepted the job, with data for it, and so may fetch its models."""
+    interrupted: threading.Event = field(default_factory=threading.Event)
+    """Set when the job is cancelled or the coordinator stops."""
+
+    def report(self, state: State, detail: str, awaited: Sequence[str] = ()) -> None:
+        self.state, self.detail, self.awaited = state, detail, awaited
+
+
+class JobInterruptedError(Exception):
+    """The job was cancelled or the coordinator stops, so nothing more is done for it."""
+
+
+class JobFailedError(Exception):
+    """The job cannot go on, whatever the sites do."""

@@ -1,0 +1,81 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedmore.cli.options import Assignments, Json, TaskName, as_options, group, job_values
+from fedmore.cli.output import count, say, say_json
+
+app = group("Check a task's data, or make synthetic data.")
+
+
+@app.command()
+def check(
+    task: TaskName,
+    path: Annotated[Path, typer.Argument(help="The data's folder, or its table.")],
+    assignments: Assignments = None,
+    as_json: Json = False,
+) -> None:
+    """Read every file, and show what would be used and what skipped."""
+    from tasks.inspection import inspect
+    from tasks.registry import load_task
+
+    values = job_values(task, None, assignments)
+    inferred = load_task(values).infer_settings([path])
+    loaded = load_task(values | inferred)
+    found = inspect(loaded, loaded.scan(path))
+    if as_json:
+        say_json(
+            {
+                "usable": len(found.usable),
+                "skipped": [vars(entry) for entry in (*found.skipped, *found.unreadable)],
+                "patients": found.patients,
+                "splits": found.tally(),
+                "synthetic": found.synthetic,
+                "settings": inferred,
+            }
+        )
+    else:
+        kind = " and synthetic" if found.synthetic else ""
+        say(f"{len(found.usable):,} usable{kind}, from {count(found.patients, 'patient')}")
+        for split, labels in found.tally().items():
+            say(
+                f"  {split}: {', '.join(f'{n:,} {label}' for label, n in labels.items()) or 'none'}"
+            )
+        if inferred:
+            say(f"For a job: {as_options(inferred)}")
+        for entry in found.skipped:
+            say(f"Skipped {entry.path}: {entry.reason}.")
+        for entry in found.unreadable:
+            say(entry.reason)
+    found.require_readable()
+
+
+@app.command()
+def synth(
+    task: TaskName,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    samples: Annotated[
+        int | None, typer.Option(min=1, max=1_000_000, help="Left out, the task's own number.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same data.")] = 0,
+) -> None:
+    """Write synthetic data, laid out as the task reads it."""
+    from tasks.registry import load_task
+    from tasks.synthetic import write_synthetic_data
+
+    loaded = load_task({"task": task})
+    samples = samples or loaded.synthetic_samples
+    write_synthetic_data(loaded, folder, samples, seed)
+    say(f"Wrote {samples:,} synthetic {task} samples to {folder}.")
+
+
+@app.command()
+def weights(
+    name: Annotated[str, typer.Argument(help="vgg16 or vgg19.")],
+    file: Annotated[Path | None, typer.Option(help="Take them from here, and not online.")] = None,
+) -> None:
+    """Install pretrained weights, from the Hugging Face Hub or a file. No job ever downloads."""
+    from tasks.nn.vgg import install_weights
+
+    say(f"Installed {name} in {install_weights(name, file)}.")

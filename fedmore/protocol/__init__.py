@@ -1,0 +1,1 @@
+"""What the two sides say to each other, and its limits. Read `messages.py` first."""

@@ -1,0 +1,161 @@
+"""What Flower messages carry: instructions and replies. Never weights, or a sum in clear."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter
+
+from fedmore.errors import Cause
+from fedmore.protocol.figures import Figures
+from fedmore.protocol.limits import MAX_SITES
+from fedmore.protocol.settings import Aggregate, Identity, Purpose
+from fedmore.totals.base import Form
+from fedmore.validation import Name, Strict, one_plain_line
+
+PROTOCOL = 3
+"""Releases with the same number work together."""
+
+COUNT_STEP = 5
+"""A site tells the coordinator each count to the nearest multiple of this."""
+
+Line = Annotated[str, AfterValidator(one_plain_line)]
+Snapshot = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+"""A digest of a site's data, under a secret of the site's."""
+
+
+class Message(Strict):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class LaterEvaluation(Strict):
+    name: Name
+    purpose: Purpose = ""
+
+
+class Instruction(Message):
+    message_type: ClassVar[str]
+
+    job: Name
+    settings: dict[str, Any]
+    key_fingerprint: str
+    """Of the shared key that the job's sites hold."""
+    asked_by: Name
+    later: LaterEvaluation | None = None
+    """If the job has ended, and an operator has asked for this since."""
+    ticket: str = ""
+    """Names this one request to this one site. An upload must quote it."""
+
+
+class Prepare(Instruction):
+    """Check the job against local policy, and fill the vault."""
+
+    message_type = "query.prepare"
+
+
+class Initialise(Instruction):
+    """Upload the model that all sites start from."""
+
+    message_type = "train.initialise"
+
+
+class Contribute(Instruction):
+    """Upload this site's part of a weighted mean."""
+
+    counts: dict[Name, bytes]
+    """Each invited site's sealed count, from which the sites work out their shares."""
+
+
+class Summarise(Contribute):
+    """In place of `Initialise`: the initial model, with statistics of this site's samples."""
+
+    message_type = "train.summarise"
+
+
+class Train(Contribute):
+    """Train from `parent`, and upload an update for the round after it."""
+
+    message_type = "train.update"
+
+    parent: Aggregate
+
+
+class Evaluate(Instruction):
+    message_type = "evaluate.totals"
+
+    aggregate: Aggregate
+    split: Literal["validation", "test"]
+
+
+class TrainAlone(Instruction):
+    """Train and test a model on this site's data alone. With the site's consent, upload it."""
+
+    message_type = "train.alone"
+
+    next_round: int
+    """What the coordinator's notices say for as long as this is wanted."""
+
+
+class EvaluateLocal(Instruction):
+    """Test the model that another site has trained alone."""
+
+    message_type = "evaluate.local"
+
+    author: Name
+    identity: Identity
+
+
+class Publish(Instruction):
+    """Open a sum of sites' totals, and give its figures."""
+
+    message_type = "evaluate.publish"
+
+    form: Form
+    totals: bytes
+
+
+class Ready(Message):
+    kind: Literal["ready"] = "ready"
+    count: bytes = Field(max_length=64)
+    """Its training samples, sealed. It is empty at a site that only evaluates."""
+    samples: int = Field(ge=0, le=2**40)
+    """The same, rounded."""
+    snapshot: Snapshot
+    min_sites: int = Field(ge=2, le=MAX_SITES)
+    synthetic: bool
+    needs_statistics: bool = False
+    version: str = Field(default="", pattern=r"^[\w.+-]{0,32}$")
+
+
+class Uploaded(Message):
+    kind: Literal["uploaded"] = "uploaded"
+
+
+class SealedTotals(Message):
+    form: Form
+    content: bytes
+    min_sites: int = Field(ge=1, le=MAX_SITES)
+    """The fewest sites in a sum that holds them."""
+
+
+class Evaluated(Message):
+    kind: Literal["evaluated"] = "evaluated"
+    snapshot: Snapshot
+    totals: SealedTotals | None = None
+    figures: Figures | None = None
+    """The site's own, if it shows them."""
+    withheld: Line = ""
+    """Why there are no totals."""
+
+
+class Published(Message):
+    kind: Literal["published"] = "published"
+    figures: Figures
+
+
+class Refusal(Strict):
+    kind: Literal["refusal"] = "refusal"
+    cause: Cause
+    reason: Line
+
+
+Reply = Ready | Uploaded | Evaluated | Published | Refusal
+REPLY: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

@@ -1,0 +1,1 @@
+"""The gRPC connection, and code generated from `proto/`. Read `connection.py` first."""

@@ -1,0 +1,1 @@
+"""Reports and the dashboard's parts, from published figures. Read `experiments.py` first."""

@@ -1,0 +1,1 @@
+"""Files, child processes, logs, monitoring and addresses. Read `files.py` first."""

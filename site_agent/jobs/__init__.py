@@ -1,0 +1,1 @@
+"""What the site does for each instruction. Read `worker.py` first."""

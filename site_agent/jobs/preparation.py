@@ -1,0 +1,143 @@
+"""A job that this site has admitted, with the data that it uses for it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from fedmore.errors import FedmoreError, RefusalError
+from fedmore.protocol.messages import Instruction
+from fedmore.protocol.offers import TableOffer
+from fedmore.protocol.rpc.connection import Connection
+from fedmore.system.files import is_disk_full
+from fedmore.system.logs import Log
+from site_agent.home import SiteHome
+from site_agent.jobs.job import Job
+from site_agent.policy import offers, snapshots
+from site_agent.policy.admission import Admitted, admit
+from site_agent.policy.secrets import Secrets
+from site_agent.settings import DataSource, SiteSettings
+from site_agent.storage.ledger import Pin
+from site_agent.storage.samples import Dataset
+from tasks.base import Task
+from tasks.catalogue import Catalogue
+from tasks.registry import load_task
+from tasks.splits import fold, held_out
+
+Share = Callable[[DataSource, Catalogue], Catalogue]
+
+_SKIPPED_LOGGED = 20
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    job: Job
+    dataset: Dataset
+    trains: bool
+    settings: SiteSettings
+
+
+class Preparer:
+    def __init__(self, home: SiteHome, connection: Connection, log: Log, share_of: Share) -> None:
+        self._share_of = share_of
+        self._home = home
+        self._connection = connection
+        self._log = log
+        self._fingerprint = home.shared_key().fingerprint
+        self._current: tuple[str, PreparedJob] | None = None
+
+    def prepare(self, instruction: Instruction, *, afresh: bool = False) -> PreparedJob:
+        """Check local policy, and get the data."""
+        site = self._connection.credential.name
+        admitted = admit(instruction, self._home, site, self._fingerprint)
+        name, known = (None, None) if afresh or not self._current else self._current
+        if known and (name, known.trains) == (admitted.request.name, admitted.trains):
+            job, dataset = known.job, known.dataset
+        else:
+            self._current = None
+            job = Job(self._home, self._connection, instruction.job, admitted.task)
+            dataset = self._pinned(admitted) or self._fill_vault(admitted)
+        self._home.ledger.note_hold(admitted.request.name, None)
+        prepared = PreparedJob(job, dataset, admitted.trains, admitted.settings)
+        self._current = admitted.request.name, prepared
+        return prepared
+
+    def _pinned(self, admitted: Admitted) -> Dataset | None:
+        """The samples that the job began with, whatever has become of their source since."""
+        pin = admitted.request.entry.pin
+        if not pin or pin.trains != admitted.trains:
+            return None
+        return Dataset.kept(self._home.vault, admitted.task.settings.dataset_name, pin.samples)
+
+    def _fill_vault(self, admitted: Admitted) -> Dataset:
+        home, request, task = self._home, admitted.request, admitted.task
+        if (hold := request.entry.hold) and hold.is_for_data:
+            # The coordinator keeps asking, and all the data need not be read each time.
+            request.require_approval(hold)
+        try:
+            whole = _read(home, task, admitted.source, self._share_of, request.job)
+            secret = _split_secret(home, request.job)
+            catalogue = _for_the_job(whole, task, admitted.trains, secret)
+
+            def admit_snapshot() -> str:
+                snapshot = snapshots.Snapshot.take(whole, Secrets.of(home.vault).own)
+                fewest = admitted.settings.min_samples
+                snapshots.admit(home.vault, request, task.settings.task, snapshot, fewest)
+                return snapshot.digest
+
+            dataset = Dataset.prepare(home.vault, task, catalogue, admit_snapshot)
+        except (FedmoreError, OSError) as error:
+            if is_disk_full(error) or isinstance(error, RefusalError):
+                raise
+            raise offers.unreadable() from error
+        snapshots.require_pinned(request, dataset.snapshot)
+        pin = Pin(snapshot=dataset.snapshot, samples=dataset.source_digest, trains=admitted.trains)
+        home.ledger.note_pin(request.name, pin)
+        if dataset.synthetic:
+            home.ledger.note_synthetic(request.job)
+        skipped = [f"{entry.path}: {entry.reason}" for entry in whole.skipped[-_SKIPPED_LOGGED:]]
+        self._log.info(
+            "prepared",
+            job=request.name,
+            snapshot=dataset.snapshot,
+            used=len(catalogue.records),
+            skipped=len(whole.skipped),
+            detail="; ".join(skipped),
+        )
+        return dataset
+
+
+def _read(
+    home: SiteHome, task: Task[Any], source: DataSource, share_of: Share, job: str = ""
+) -> Catalogue:
+    """This site's share of the data, in the splits that it draws."""
+    path, secret = home.data_path(source), _split_secret(home, job)
+    if job and not home.ledger.entry(job).secret_splits:
+        return share_of(source, task.scan(path))
+    offered = task.scan_offered(path, source.offer or TableOffer())
+    return share_of(source, offered).split_under(secret)
+
+
+def survey(home: SiteHome, name: str, source: DataSource) -> tuple[Task[Any], Catalogue]:
+    """A data set as a job that uses its whole offer would find it, for the administrator."""
+    values = {**source.check_with, "task": source.task or name}
+    offer = source.offer or TableOffer()
+    task = load_task(values | load_task(values).settings.using_all_of(offer))
+    if reason := task.settings.misfit(offer):
+        raise FedmoreError(
+            f"The data set {name} does not fit the usual job. {reason}",
+            "Correct the data, or give the settings for it to 'fedmore site add' with --set.",
+        )
+    catalogue = _read(home, task, source, DataSource.share_of)
+    return task, held_out(catalogue, all_of_it=True) if source.evaluate_only else catalogue
+
+
+def _split_secret(home: SiteHome, job: str) -> bytes:
+    """A job that was stored with public splits keeps them, or its test would lose its patients."""
+    is_secret = not job or home.ledger.entry(job).secret_splits
+    return Secrets.of(home.vault).own if is_secret else b""
+
+
+def _for_the_job(catalogue: Catalogue, task: Task[Any], trains: bool, secret: bytes) -> Catalogue:
+    if task.settings.fold:
+        catalogue = fold(catalogue, task.settings.fold, task.settings.folds, secret)
+    return catalogue if trains else held_out(catalogue, all_of_it=not task.settings.fold)

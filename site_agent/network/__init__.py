@@ -1,0 +1,1 @@
+"""The site's calls to the coordinator: heartbeat, messages, transfers. Read `fleet.py` first."""

@@ -1,0 +1,118 @@
+"""Decrypted models: as safetensors with all that `predict` needs, and as the vault keeps them."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+from safetensors import SafetensorError
+
+from fedmore.errors import FedmoreError, require_format
+from fedmore.protocol.settings import Aggregate
+from fedmore.validation import Strict
+from site_agent.storage.ledger import Ledger
+from site_agent.storage.vault import SIMULATED, DamagedVaultError, Vault
+from tasks.base import Tensors
+
+FORMAT_VERSION = 1
+
+_VERSION_KEY = "fedmore_format"
+_PROVENANCE_KEY = "fedmore"
+_SECRET_KEY = "fedmore_secret_splits"
+
+
+class Provenance(Strict):
+    job: str
+    settings: dict[str, Any]
+    aggregate: Aggregate
+    synthetic: bool
+    """Whether the site that opened it trained on synthetic data."""
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    provenance: Provenance
+    weights: Tensors
+    secret_splits: bool = False
+    """Whether only the site's folder can tell which patients were in its test split."""
+
+    def to_bytes(self) -> bytes:
+        metadata = {
+            _VERSION_KEY: str(FORMAT_VERSION),
+            _PROVENANCE_KEY: self.provenance.model_dump_json(),
+            **({_SECRET_KEY: "true"} if self.secret_splits else {}),
+        }
+        return safetensors.torch.save(
+            {n: w.contiguous() for n, w in self.weights.items()}, metadata
+        )
+
+    @classmethod
+    def from_bytes(cls, content: bytes, source: str) -> Self:
+        try:
+            weights = safetensors.torch.load(content)
+            # safetensors reads metadata only from a path, and the vault's copy has none.
+            header = content[8 : 8 + int.from_bytes(content[:8], "little")]
+            metadata = json.loads(header)["__metadata__"]
+            require_format(source, int(metadata[_VERSION_KEY]), FORMAT_VERSION)
+            provenance = Provenance.model_validate_json(metadata[_PROVENANCE_KEY])
+            return cls(provenance, weights, _SECRET_KEY in metadata)
+        except (SafetensorError, KeyError, ValueError):
+            raise FedmoreError(
+                f"{source} is not a fedmore model, or is damaged.",
+                "Give the .safetensors file that 'simulate' or 'site export' wrote.",
+            ) from None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.from_bytes(path.read_bytes(), str(path))
+
+
+class KeptModels:
+    """What a site keeps of a job: its model, and what its strategy holds back."""
+
+    def __init__(self, vault: Vault, ledger: Ledger, job: str) -> None:
+        self._vault = vault
+        self._ledger = ledger
+        self._job = job
+        self._just_kept: Aggregate | None = None
+
+    def model(self) -> ModelFile | None:
+        """The job's result, or until there is one, the furthest round that this site has opened."""
+        with suppress(DamagedVaultError):  # It is only a copy, and can be fetched again.
+            if self._job in self._vault.names("model"):
+                content = self._vault.get(f"model.{self._job}") or b""
+                return ModelFile.from_bytes(content, f"The model of {self._job}")
+        return None
+
+    def keep(self, aggregate: Aggregate, weights: Tensors) -> None:
+        if aggregate != self._just_kept:
+            self._vault.put(f"model.{self._job}", self.as_file(aggregate, weights).to_bytes())
+            self._just_kept = aggregate
+
+    def as_file(self, aggregate: Aggregate, weights: Tensors) -> ModelFile:
+        entry = self._ledger.entry(self._job)
+        provenance = Provenance(
+            job=self._job, settings=entry.settings, aggregate=aggregate, synthetic=entry.synthetic
+        )
+        is_secret = entry.secret_splits and not self._vault.get(SIMULATED)
+        return ModelFile(provenance, weights, is_secret)
+
+    def own(self, through: int) -> Tensors:
+        """What this site held back from the last round that it trained, up to that one."""
+        number = max((n for n in self._own_rounds() if n <= through), default=None)
+        content = self._vault.get(f"own.{self._job}.{number}") if number else None
+        return safetensors.torch.load(content) if content else {}
+
+    def hold_back(self, number: int, own: Tensors, rounds_kept: int | None) -> None:
+        """By round, since a round that is repeated must start from what it first started from."""
+        if not own:
+            return
+        content = safetensors.torch.save({name: value.contiguous() for name, value in own.items()})
+        self._vault.put(f"own.{self._job}.{number}", content)
+        for old in sorted(self._own_rounds())[:-rounds_kept] if rounds_kept else ():
+            self._vault.path(f"own.{self._job}.{old}").unlink()
+
+    def _own_rounds(self) -> list[int]:
+        return list(map(int, self._vault.names(f"own.{self._job}")))

@@ -1,1 +1,0 @@
-"""A blinded reader study of CT reconstructions (Vizitiu 2020, 3.5.1). It never leaves the site."""

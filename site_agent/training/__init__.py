@@ -1,0 +1,1 @@
+"""Training and scoring on a site's device. Read `trainer.py` first."""

@@ -1,1 +1,0 @@
-"""The learned methods. Each takes line integrals, and gives attenuation relative to water."""

@@ -1,1 +1,0 @@
-"""Synthetic breasts, compressed and imaged in two views. They show no real patient."""

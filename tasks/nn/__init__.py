@@ -1,0 +1,1 @@
+"""Networks and pretrained weights that several tasks use. Read `layered.py` first."""

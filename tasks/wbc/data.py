@@ -1,0 +1,121 @@
+"""Tables of measurements, and which of their rows no adult heart could give."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedmore.errors import FedmoreError
+from tasks.catalogue import Skipped, Unusable, or_unusable
+from tasks.intake.numbers import Numbers
+from tasks.intake.table_records import each_table, unused_columns
+from tasks.intake.tables import Row, Table, read_table
+from tasks.wbc.circulation import Array
+from tasks.wbc.quantities import MEASUREMENTS, MEASURES, MODEL_HEART_RATE, time_scale
+
+HEART_RATE = "heart_rate_bpm"
+RV_ESV = "rv_esv_ml"
+
+POSSIBLE = {
+    "aortic_systolic_mmhg": (40, 320),
+    "aortic_diastolic_mmhg": (20, 200),
+    "lv_edv_ml": (25, 800),
+    "lv_ejection_time_ms": (80, 700),
+    "pulmonary_systolic_mmhg": (6, 200),
+    "pulmonary_diastolic_mmhg": (1, 100),
+    "rv_edv_ml": (25, 800),
+    "rv_ejection_time_ms": (80, 700),
+    "lv_esv_ml": (3, 750),
+    RV_ESV: (3, 750),
+    HEART_RATE: (25, 220),
+}
+
+_LIKE_A_HEART_RATE = re.compile(r"^(hr|pulse)$|(heart|pulse)_?rate|bpm")
+_STROKE_MISMATCH = 0.2
+_ORDERED = (
+    ("aortic_diastolic_mmhg", "aortic_systolic_mmhg"),
+    ("pulmonary_diastolic_mmhg", "pulmonary_systolic_mmhg"),
+    ("lv_esv_ml", "lv_edv_ml"),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    row: Row
+    values: dict[str, float]
+    """The measurements, and any measures, that the row has."""
+
+    @property
+    def heart_rate(self) -> float:
+        return self.values.get(HEART_RATE, MODEL_HEART_RATE)
+
+    def at_model_rate(self, names: tuple[str, ...]) -> Array:
+        given: Array = np.array([self.values[name] for name in names])
+        return given / time_scale(names, self.heart_rate)
+
+    def at_own_rate(self, measures: Array) -> dict[str, float]:
+        scaled = measures * time_scale(MEASURES, self.heart_rate)
+        return dict(zip(MEASURES, scaled.tolist(), strict=True))
+
+    def problem(self) -> str | None:
+        needed = (*MEASUREMENTS, *({HEART_RATE} & self.row.cells.keys()))
+        if missing := [name for name in needed if name not in self.values]:
+            return f"incomplete: there is no {', '.join(missing)}"
+        return next((f"impossible: {reason}" for reason in self._impossibilities()), None)
+
+    def _impossibilities(self) -> Iterator[str]:
+        values = self.values
+        for name, (low, high) in POSSIBLE.items():
+            if not low <= values.get(name, low) <= high:
+                yield f"{name} is {values[name]:g}, outside {low} to {high}; check its unit"
+        for lower, higher in _ORDERED:
+            if values[lower] >= values[higher]:
+                yield f"{lower} is not below {higher}"
+        stroke = values["lv_edv_ml"] - values["lv_esv_ml"]
+        if values["rv_edv_ml"] <= stroke:
+            yield f"rv_edv_ml is not above the stroke volume of {stroke:g} mL"
+        right = values["rv_edv_ml"] - values[RV_ESV] if RV_ESV in values else stroke
+        if abs(right - stroke) > _STROKE_MISMATCH * stroke:
+            yield f"stroke volumes of {stroke:g} and {right:g} mL need a leak or shunt in the model"
+        for name in ("lv_ejection_time_ms", "rv_ejection_time_ms"):
+            if values[name] > 0.7 * 60_000 / self.heart_rate:
+                yield f"{name} takes most of a beat at {self.heart_rate:g} a minute"
+
+
+def read_cases(paths: Sequence[Path], also: Sequence[str] = ()) -> tuple[list[Case], list[Skipped]]:
+    """Every row, or an error."""
+    cases, others = cases_in(paths, also)
+    if bad := next((entry for entry in others if isinstance(entry, Unusable)), None):
+        raise FedmoreError(bad.reason)
+    return cases, others
+
+
+def cases_in(paths: Sequence[Path], also: Sequence[str] = ()) -> tuple[list[Case], list[Skipped]]:
+    """The rows that can be read, and what is skipped or unusable."""
+
+    def of_table(path: Path) -> Iterator[Case | Skipped]:
+        numbers = Numbers(table := read_table(path, MEASUREMENTS))
+        names = [name for name in (*POSSIBLE, *also) if name in table.columns]
+        _refuse_other_heart_rates(table)
+        yield from unused_columns(table, (*POSSIBLE, *MEASURES))
+        for row in table.rows:
+            yield from or_unusable(path, of_row(row, numbers, names))
+
+    def of_row(row: Row, numbers: Numbers, names: Sequence[str]) -> Iterator[Case]:
+        values = {name: numbers.read(row, name) for name in names}
+        yield Case(row, {name: value for name, value in values.items() if value is not None})
+
+    found = [entry for path in paths for entry in each_table(path, of_table)]
+    if not any(isinstance(entry, Case | Unusable) for entry in found):
+        raise FedmoreError(f"{paths[0]} has no rows.", "Add a row for each patient.")
+    others = [entry for entry in found if isinstance(entry, Skipped)]
+    return [entry for entry in found if isinstance(entry, Case)], others
+
+
+def _refuse_other_heart_rates(table: Table) -> None:
+    """Passing over such a column would give every patient the default rate."""
+    for name in set(table.columns) - {HEART_RATE}:
+        if HEART_RATE not in table.columns and _LIKE_A_HEART_RATE.search(name):
+            raise FedmoreError(f"{table.path} has a column {name}.", f"Call it {HEART_RATE}.")

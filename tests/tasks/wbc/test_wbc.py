@@ -1,0 +1,123 @@
+"""Tables of measurements, by both routes."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from fedmore.errors import FedmoreError
+from tasks.registry import load_task
+from tasks.wbc.answers import fit_cases, result_row
+from tasks.wbc.data import read_cases
+from tasks.wbc.quantities import MEASUREMENTS, MEASURES
+from tests.support.commands import fedmore
+
+TASK = load_task({"task": "wbc"})
+ADULT = dict(zip(MEASUREMENTS, [120, 80, 125, 300, 25, 10, 140, 320, 50], strict=True))
+
+
+def write(folder, *changes):
+    rows = [ADULT | change for change in changes]
+    with (folder / "cases.csv").open("w", newline="") as file:
+        table = csv.DictWriter(file, {name: None for row in rows for name in row})
+        table.writeheader()
+        table.writerows(rows)
+    return folder / "cases.csv"
+
+
+def personalised(path):
+    cases, _ = read_cases([path])
+    return list(map(result_row, cases, fit_cases(cases)))
+
+
+def test_the_network_has_the_parameters_of_table_5_4():
+    assert sum(parameter.numel() for parameter in TASK.build_model().parameters()) == 4172
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ({"aortic_diastolic_mmhg": 130}, "impossible: aortic_diastolic_mmhg is not below"),
+        ({"lv_esv_ml": 125}, "impossible: lv_esv_ml is not below"),
+        ({"lv_ejection_time_ms": 0.3}, "impossible: lv_ejection_time_ms is 0.3, outside"),
+        ({"rv_edv_ml": 70}, "impossible: rv_edv_ml is not above the stroke volume of 75"),
+        ({"rv_esv_ml": 100}, "impossible: stroke volumes of 75 and 40"),
+        ({"heart_rate_bpm": 180}, "impossible: lv_ejection_time_ms takes most of a beat"),
+        ({"heart_rate_bpm": ""}, "incomplete: there is no heart_rate_bpm"),
+        ({"lv_edv_ml": "?"}, "incomplete: there is no lv_edv_ml"),
+        ({"pulmonary_systolic_mmhg": 6, "pulmonary_diastolic_mmhg": 1}, "beyond the model"),
+    ],
+)
+def test_a_row_with_a_problem_is_called_that_and_has_no_measures(tmp_path, change, problem):
+    (row,) = personalised(write(tmp_path, change))
+    assert row["problem"].startswith(problem)
+    assert {row[name] for name in MEASURES} == {None}
+
+
+def test_a_faster_heart_is_the_same_circulation_in_less_time(tmp_path):
+    times = {"lv_ejection_time_ms": 200, "rv_ejection_time_ms": 320 / 1.5}
+    usual, fast = personalised(
+        write(tmp_path, {"heart_rate_bpm": 75}, {"heart_rate_bpm": 112.5, **times})
+    )
+    ratios = [usual[name] / fast[name] for name in MEASURES]
+    assert ratios == pytest.approx([1, 1.5, 1, 1.5, 1, 1] * 2)
+    # Mean pressure, less about 7 mmHg in the veins, over 75 mL times 112.5 a minute.
+    assert fast["systemic_resistance_mmhg_s_per_ml"] == pytest.approx(93 / 140.6, rel=0.05)
+
+
+def test_a_heart_rate_under_another_name_is_not_passed_over(tmp_path):
+    with pytest.raises(FedmoreError, match="Call it heart_rate_bpm"):
+        personalised(write(tmp_path, {"Pulse rate (/min)": 110}))
+
+
+def test_a_site_with_measurements_alone_trains_on_their_personalisation(tmp_path):
+    path = write(tmp_path, {}, {"lv_esv_ml": 200})
+    catalogue = TASK.scan(path)
+    (record,), (skipped,) = catalogue.records, catalogue.skipped
+    expected = [personalised(path)[0][name] for name in MEASURES]
+    assert next(TASK.prepare(record))["target"].exp().tolist() == pytest.approx(expected, rel=1e-5)
+    assert skipped.reason.startswith("only line 3, impossible")
+
+
+def test_the_network_declines_what_it_has_not_seen(tmp_path):
+    TASK.synthesise(tmp_path, samples=400, seed=0)
+    samples = [next(TASK.prepare(record)) for record in TASK.scan(tmp_path).records]
+    model = TASK.build_model()
+    TASK.adopt_statistics(model, torch.stack([TASK.statistics(s) for s in samples]).mean(0))
+    whitened = model[0](TASK.collate(samples)["input"])
+    assert np.allclose(np.cov(whitened.T, bias=True), np.eye(9), atol=1e-3)
+
+    @torch.no_grad()
+    def problems(path):
+        return [row["problem"] for row in TASK.predict(lambda x: TASK.infer(model, x), [path])]
+
+    assert set(problems(tmp_path / "patients.csv")) == {None}
+    odd_pair = {"lv_ejection_time_ms": 330, "rv_ejection_time_ms": 220}
+    usual, high, odd = problems(write(tmp_path, {}, {"aortic_systolic_mmhg": 260}, odd_pair))
+    assert usual is None
+    assert "trained on: aortic_systolic_mmhg is 260" in high
+    assert "no such combination" in odd
+
+
+def test_an_answer_that_strays_from_personalisation_or_assumes_a_rate_says_so(tmp_path):
+    cases, _ = read_cases([write(tmp_path, {"heart_rate_bpm": 75})])
+    (case,), (fit,) = cases, fit_cases(cases)
+    assert result_row(case, fit * 1.04, fit)["caution"] is None
+    astray = fit * np.where(np.arange(12) == 4, 1.28, 1)
+    assert "systemic_compliance_ml_per_mmhg is 28% from" in result_row(case, astray, fit)["caution"]
+    assert "75 is assumed" in personalised(write(tmp_path, {}))[0]["caution"]
+
+
+def test_the_commands(tmp_path):
+    path = write(tmp_path, {"patient": "=1+1"}, {"patient": "two", "lv_esv_ml": 200})
+    done = fedmore("wbc", "personalise", path, "--csv", status=1)
+    first, second = csv.DictReader(io.StringIO(done.stdout))
+    assert (first["patient"], float(first["lv_dead_volume_ml"])) == ("'=1+1", 0.4 * 50**2 / 125)
+    assert second["problem"].startswith("impossible")
+    assert "1 of 2 rows have no answer" in done.stderr
+    fedmore("wbc", "loop", path, "--line", 2, "--out", tmp_path / "loop.png")
+    pixels = np.asarray(Image.open(tmp_path / "loop.png").convert("RGB"))
+    assert (pixels == (0xB2, 0x18, 0x2B)).all(-1).sum() > 500, "the left ventricle's loop"
