@@ -103,7 +103,7 @@ class Worker:
         job, first = prepared.job, prepared.job.first_model()
         contribution = self._contribution(instruction, prepared, None, first.past)
         shared = job.strategy.begin(first.weights)
-        fewest = prepared.settings.min_samples
+        fewest = publishing.fewest_with_a_value(prepared.settings, job.task.settings.dataset_name)
         shared[STATISTICS] = trainer.local_statistics(job.task, prepared.dataset, fewest)
         return self._upload(instruction, job.seal(shared, 0, contribution), round=0)
 

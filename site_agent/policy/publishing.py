@@ -35,6 +35,12 @@ def fewest_sites(settings: SiteSettings) -> int:
     return 1 if settings.share_site_figures else settings.min_sites
 
 
+def fewest_with_a_value(settings: SiteSettings, dataset: str) -> int:
+    """For a statistic of a column that a job has chosen. Other tasks' statistics stand together."""
+    offer = settings.data[dataset].offer
+    return settings.min_samples if offer and offer.columns else 1
+
+
 def releasable(parts: Iterable[Part], rules: Thresholds) -> tuple[Totals | None, list[str]]:
     """The totals that may be sealed, if any, and the classes that were too rare to stay in them."""
     patients, settled, doubtful = Counter[str](), list[Totals](), []

@@ -94,8 +94,10 @@ def test_export_gives_no_kept_round_unasked(deployment, cohorts, tmp_path):
 
 
 def test_a_best_round_that_is_rejected_at_its_test_costs_no_other(deployment, cohorts):
-    overfitting = {"hidden_units": 64, "weight_decay": 0, "local_epochs": 25, "batch_size": 64}
+    overfitting = {"hidden_units": 256, "weight_decay": 0, "local_epochs": 40}
     for site in SITES:
+        # With outcomes that mean nothing, each round is worse than the one before.
+        cohorts.offer(site, [r | {"label": n % 2} for n, r in enumerate(cohorts.rows[site][:150])])
         deployment.set_fault(site, "hold round 6")
     job = cohorts.submit(**overfitting, rounds=6, schedule="constant", best_by="loss")
     best = deployment.wait_for(job, lambda status: status.rounds_done == 5).best_round

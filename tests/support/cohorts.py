@@ -1,7 +1,9 @@
 """A synthetic table at each site of a deployment, which has answered nothing yet."""
 
 import csv
+from contextlib import suppress
 
+from fedmore.errors import RefusalError
 from site_agent.storage.samples import Dataset
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
@@ -52,7 +54,8 @@ class Cohorts:
         job = self.submit(**settings)
         status = self._deployment.wait_for(job, lambda s: s.state.has_ended or s.refusals)
         if status.refusals and not status.state.has_ended:
-            self._deployment.operator.cancel(job)
+            with suppress(RefusalError):  # It may have failed since.
+                self._deployment.operator.cancel(job)
         return status
 
     def samples(self, site, split):
