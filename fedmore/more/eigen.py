@@ -21,6 +21,8 @@ from fedmore.more.randomness import RandomState
 
 Tensors = dict[str, Tensor]
 
+_ALIGNMENT = 64
+
 
 class Program(Protocol):
     def build_model(self) -> nn.Module: ...
@@ -115,9 +117,14 @@ class EigenEngine:
         lanes = {name: value.project(self._projectors) for name, value in encrypted}
         # `.data` gives each lane its own version counter, so it may change its part in place.
         return [
-            {name: value[index].data for name, value in lanes.items()}
+            {name: _aligned(value[index].data) for name, value in lanes.items()}
             for index in range(len(self._projectors))
         ]
+
+
+def _aligned(lane: Tensor) -> Tensor:
+    """The CPU's kernels round by a tensor's alignment, and which lane is the message is chance."""
+    return lane.clone() if lane.is_cpu and lane.data_ptr() % _ALIGNMENT else lane
 
 
 def require_finite(tensors: Tensors) -> Tensors:

@@ -12,7 +12,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from fedmore.more.cipher import Cipher
 from fedmore.more.eigen import DivergedError, EigenEngine
 from fedmore.more.key import SharedKey
-from site_agent.training.trainer import EncryptedModel
+from site_agent.training.trainer import EncryptedModel, initial_weights
+from tasks.registry import load_task
 from tests.support.plain import bits, largest_difference, on_grid, train_plainly
 
 CPU = torch.device("cpu")
@@ -89,6 +90,20 @@ def test_any_key_order_and_seed_train_bit_for_bit(secret, order, seed):
     weights, batches = start(task, steps=4, seed=seed)
     trained = EncryptedModel(task, SharedKey(secret), weights, CPU, seed).train(batches, 0)
     assert bits(trained) == bits(train_plainly(task, weights, batches, seed))
+
+
+def test_the_model_does_not_depend_on_which_lane_holds_the_message(key):
+    """With 29 samples of nine values, the second lane starts at an odd address."""
+    task, random = load_task({"task": "wbc"}), torch.Generator().manual_seed(0)
+    weights = {name: on_grid(value) for name, value in initial_weights(task, 0).items()}
+    batch = {
+        "input": torch.rand(29, 9, generator=random),
+        "target": torch.rand(29, 12, generator=random),
+    }
+    batches = [{name: on_grid(value) for name, value in batch.items()}] * 5
+    plain = bits(train_plainly(task, weights, batches, seed=0))
+    for _ in range(16):
+        assert bits(EncryptedModel(task, key, weights, CPU).train(batches, 0)) == plain
 
 
 def test_two_optimisers_train_bit_for_bit(key):
