@@ -28,6 +28,7 @@ _SITE_EXTRA = {
     "PIL",
     "imagecodecs",
     "matplotlib",
+    "monai",
     "nibabel",
     "numba",
     "pandas",

@@ -1,26 +1,27 @@
-"""PSNR and SSIM of images of attenuation over water's, with one fixed data range."""
+"""PSNR and SSIM of images of attenuation over water's, with one fixed data range.
+
+MONAI is imported where it is used, since that takes seconds.
+"""
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fedmore.totals.reconstruction import DATA_RANGE_HU
 
 _RANGE = DATA_RANGE_HU / 1000
+_HIGHEST_PSNR = 200
+"""For an image that equals its reference, whose PSNR is infinite."""
 
 
 def psnr(images: Tensor, references: Tensor) -> Tensor:
-    error = (images - references).double().square().flatten(1).mean(1)
-    return 10 * torch.log10(_RANGE**2 / error.clamp(min=1e-20))
+    from monai.metrics.regression import PSNRMetric
+
+    scores = torch.as_tensor(PSNRMetric(_RANGE)(images, references))
+    return scores.flatten().double().clamp(max=_HIGHEST_PSNR)
 
 
 def ssim(images: Tensor, references: Tensor) -> Tensor:
     """As in Wang et al. (2004): an 11x11 Gaussian window with a spread of 1.5."""
-    bell = torch.exp(-(torch.arange(-5, 6).double() / 1.5).square() / 2)
-    window = (torch.outer(bell, bell) / bell.sum() ** 2)[None, None]
-    a, b = images.double(), references.double()
-    x, y, xx, yy, xy = (functional.conv2d(t, window) for t in (a, b, a * a, b * b, a * b))
-    level, contrast = (0.01 * _RANGE) ** 2, (0.03 * _RANGE) ** 2
-    alike = (2 * x * y + level) * (2 * (xy - x * y) + contrast)
-    most = (x * x + y * y + level) * (xx - x * x + yy - y * y + contrast)
-    return (alike / most).flatten(1).mean(1)
+    from monai.metrics.regression import SSIMMetric
+
+    return torch.as_tensor(SSIMMetric(2, _RANGE)(images, references)).flatten().double()

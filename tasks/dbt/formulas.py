@@ -19,14 +19,12 @@ def heat(points: Tensor, centre: Tensor, size: Tensor) -> Tensor:
 
 def jaccard_loss(predicted: Tensor, target: Tensor) -> Tensor:
     """Eq. 4.2. The sums run over the whole batch, so a patch without a mass counts too."""
-    overlap, squares = _sums(predicted, target)
-    return 1 - overlap / (squares - overlap + _TINY)
+    return _overlap_loss(predicted, target, jaccard=True)
 
 
 def dice_loss(predicted: Tensor, target: Tensor) -> Tensor:
     """Eq. 4.3, likewise."""
-    overlap, squares = _sums(predicted, target)
-    return 1 - 2 * overlap / (squares + _TINY)
+    return _overlap_loss(predicted, target, jaccard=False)
 
 
 def cross_correlation(template: Tensor, slices: Tensor) -> Tensor:
@@ -39,5 +37,8 @@ def cross_correlation(template: Tensor, slices: Tensor) -> Tensor:
     return torch.where(spread > 1e-3, products / spread, 0)[:, 0]
 
 
-def _sums(predicted: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    return (target * predicted).sum(), target.square().sum() + predicted.square().sum()
+def _overlap_loss(predicted: Tensor, target: Tensor, jaccard: bool) -> Tensor:
+    from monai.losses.dice import DiceLoss  # Here, since importing MONAI takes seconds.
+
+    loss = DiceLoss(squared_pred=True, jaccard=jaccard, smooth_nr=0, smooth_dr=_TINY)
+    return loss.forward(predicted.reshape(1, 1, -1), target.reshape(1, 1, -1))
