@@ -34,7 +34,7 @@ from fedmore.system.logs import Log
 from fedmore.system.monitoring import new_registry, serve_monitoring
 
 _CALLS_PER_SITE = 4
-"""A site holds a call for heartbeat and one for work. Threads are started only as needed."""
+"""A site holds a call for its heartbeat and one for work. Threads are started only as needed."""
 
 
 class _ServerCertificate:

@@ -1,6 +1,6 @@
 """What the coordinator and the site agent share, and the commands that run them.
 
-Read `cli/main.py` first.
+Read `protocol/messages.py` first.
 """
 
 import os

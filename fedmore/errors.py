@@ -58,7 +58,7 @@ class Denial(StrEnum):
 
 
 class RefusalError(FedmoreError):
-    """One side says no, and the other is told this text. Anything private goes in its __cause__."""
+    """One side says no, and the other is told this text. Raise it from whatever is private."""
 
     def __init__(self, cause: Cause | Denial, problem: str, hint: str = "") -> None:
         super().__init__(problem, hint)

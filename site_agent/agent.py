@@ -63,5 +63,5 @@ def _serve_one(connection: Connection, app: ClientApp) -> None:
         else:
             allocator.release_freed_memory()
     except (UnreachableError, RefusalError):
-        # Heartbeat reports the cause, and the coordinator repeats what it still wants.
+        # The heartbeat reports the cause, and the coordinator repeats what it still wants.
         time.sleep(_PAUSE_SECONDS)

@@ -27,7 +27,7 @@ Infer = Callable[[Tensors], Tensors]
 Score = Callable[[Sequence[Tensors]], Totals]
 
 Prediction = dict[str, Any] | Skipped
-"""A row of results. An input that has none is `Unusable`, or has a row with its `problem`."""
+"""A row of results. A bad input gives `Unusable` instead, or a row that names its `problem`."""
 
 Settings = TypeVar("Settings", bound=TaskSettings)
 

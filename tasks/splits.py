@@ -6,7 +6,7 @@ from tasks.catalogue import HELD_OUT_SHARE, Catalogue, Split, position_of
 
 
 def even_part(catalogue: Catalogue, index: int, parts: int) -> Catalogue:
-    """Deal the patients of each split into `parts` even shares, and keep one, from 1."""
+    """Deal the patients of each split into `parts` even shares, and keep share `index`."""
     patients = {(record.split or "", record.patient) for record in catalogue.records}
     dealt = sorted(patients, key=lambda entry: (entry[0], position_of(entry[1])))
     return only_patients(catalogue, {patient for _, patient in dealt[index - 1 :: parts]})

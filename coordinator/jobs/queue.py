@@ -67,7 +67,7 @@ class Scheduler:
                 if job:
                     with suppress(JobEndedError, JobInterruptedError):
                         self._run_job(job.name, link, nodes)
-                    # After a fault it stays, to say what holds the job up.
+                    # A fault skips this line, so that the activity can say what holds it up.
                     del self._activities[job.name]
 
     def _run_job(self, job: str, link: SuperLink, nodes: Nodes) -> None:

@@ -1,1 +1,1 @@
-"""One round, and who takes part in it, with no process, SQL or Flower. Read `updates.py` first."""
+"""One round, and who takes part in it, with no process, SQL or Flower. Read `ports.py` first."""

@@ -76,7 +76,7 @@ def pooled_result(
 
 
 def lacks_its_sum(result: Result, answers: Answers) -> bool:
-    """Whether there was one to open, so that it is worth asking again."""
+    """Whether no site published a sum that could be opened, so that it is worth asking again."""
     minimums = {site: answer.totals.min_sites for site, answer in answers.items() if answer.totals}
     return not result.overall and bool(largest_group(minimums, quorum=1))
 

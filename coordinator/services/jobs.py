@@ -71,9 +71,9 @@ class JobsService(JobsServicer):
         with self._access.admit(context, Role.OPERATOR) as caller:
             try:
                 self._home.jobs.set_state(request.job, State.CANCELLED, f"by {caller.name}")
-            except JobEndedError as state:
+            except JobEndedError as ended:
                 raise RefusalError(
-                    Denial.OVER, f"The job {request.job} is over: {state}."
+                    Denial.OVER, f"The job {request.job} is over: {ended}."
                 ) from None
             if activity := self._status.activities.get(request.job):
                 activity.interrupted.set()

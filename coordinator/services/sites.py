@@ -1,4 +1,4 @@
-"""What sites call: heartbeat, and sealed data in both directions."""
+"""What sites call: their heartbeat and offers, and sealed data in both directions."""
 
 import re
 import time
@@ -94,8 +94,8 @@ class SitesService(SitesServicer):
                 self._journal.note("download_refused", site=caller.name, **named)
                 raise RefusalError(
                     Denial.NOT_ALLOWED,
-                    "This site has not trained that job's model, and is not named to have it.",
-                    "It has it once an operator has run 'fedmore job evaluate' with it in --sites.",
+                    "This site has not trained that job's model, or been named to evaluate it.",
+                    "An operator can name it, with 'fedmore job evaluate JOB --sites SITE'.",
                 )
             try:
                 file = self._file_named(request.job, request.identity).open("rb")

@@ -1,9 +1,9 @@
 """All that decides what may leave a site. `docs/security.md` states these rules for people.
 
-In the order in which a job meets them:
+In about the order in which a job meets them:
 
-    offers         what the administrator has offered, and whether the job fits it
     admission      the checks on every instruction, before any data is read
+    offers         what the administrator has offered, and whether the job fits it
     questions      how many different questions a data set answers unasked
     approval       holding a job for the administrator
     explanation    what the administrator is told of a job

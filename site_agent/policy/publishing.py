@@ -12,7 +12,7 @@ from site_agent.settings import SiteSettings
 from site_agent.training.scoring import Part
 
 TOO_FEW = "It has too few patients to report on (min_samples)."
-NO_RECORD = "It trained this model and has lost its record of on whom, as after a restore."
+NO_RECORD = "It has lost its record of the patients that trained this model, as after a restore."
 
 
 def thresholds_of(settings: SiteSettings) -> Thresholds:

@@ -30,7 +30,7 @@ class Samples(Protocol):
     def count(self, split: Split) -> int: ...
 
     def patients(self, split: Split) -> list[str]:
-        """Each sample's."""
+        """The patient of each sample, in the samples' order."""
 
     def samples(self, split: Split, order: Iterable[int]) -> Iterator[Tensors]: ...
 

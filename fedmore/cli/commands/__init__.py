@@ -1,1 +1,1 @@
-"""A module for each of the command's groups. Read `simulate.py` first."""
+"""A module for each of the command's groups. Read `job.py` first."""

@@ -12,8 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from fedmore.more.cipher import Cipher
 from fedmore.more.eigen import DivergedError, EigenEngine
 from fedmore.more.key import SharedKey
-from site_agent.training.trainer import EncryptedModel, initial_weights
-from tasks.registry import load_task
+from site_agent.training.trainer import EncryptedModel
 from tests.support.plain import bits, largest_difference, on_grid, train_plainly
 
 CPU = torch.device("cpu")
@@ -92,18 +91,13 @@ def test_any_key_order_and_seed_train_bit_for_bit(secret, order, seed):
     assert bits(trained) == bits(train_plainly(task, weights, batches, seed))
 
 
-def test_the_model_does_not_depend_on_which_lane_holds_the_message(key):
-    """With 29 samples of nine values, the second lane starts at an odd address."""
-    task, random = load_task({"task": "wbc"}), torch.Generator().manual_seed(0)
-    weights = {name: on_grid(value) for name, value in initial_weights(task, 0).items()}
-    batch = {
-        "input": torch.rand(29, 9, generator=random),
-        "target": torch.rand(29, 12, generator=random),
-    }
-    batches = [{name: on_grid(value) for name, value in batch.items()}] * 5
-    plain = bits(train_plainly(task, weights, batches, seed=0))
-    for _ in range(16):
-        assert bits(EncryptedModel(task, key, weights, CPU).train(batches, 0)) == plain
+def test_every_lane_gets_its_batch_aligned_as_a_plain_tensor_is(key):
+    """Otherwise the CPU's kernels round by which lane holds the message, and that is chance."""
+    program, offsets = Classifier(order=3), set()
+    program.infer = lambda model, inputs: offsets.add(inputs["x"].data_ptr() % 64) or {}
+    weights = program.build_model().state_dict()
+    EncryptedModel(program, key, weights, CPU).infer({"x": torch.ones(29, 9)})
+    assert offsets == {0}
 
 
 def test_two_optimisers_train_bit_for_bit(key):
