@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from tasks.wbc.personalisation import personalise
+from tasks.wbc.physiology.personalisation import personalise
 from tasks.wbc.synthetic import draw_measurements, draw_patients
 
 

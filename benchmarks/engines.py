@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from benchmarks.timing import median_times
+from benchmarks.support.timing import median_times
 from fedmore.more.key import SharedKey
 from fedmore.system import allocator
 from site_agent.training.trainer import EncryptedModel, build_model

@@ -9,8 +9,8 @@ from typing import Any
 
 import psutil
 
-from benchmarks.batches import synthetic_batch
-from benchmarks.federation import peak_memory
+from benchmarks.support.batches import synthetic_batch
+from benchmarks.support.federation import peak_memory
 from fedmore.more.key import SharedKey
 from fedmore.system import allocator
 from site_agent.training.device import choose_device, describe_device

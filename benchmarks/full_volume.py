@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.federation import peak_memory
+from benchmarks.support.federation import peak_memory
 from fedmore.cli.options import job_values
 from fedmore.more.key import SharedKey
 from fedmore.system import allocator

@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import torch
 
-from benchmarks.federation import MB, peak_memory
+from benchmarks.support.federation import MB, peak_memory
 from tasks.ct.operators.projection import back_project, project
 from tasks.ct.settings import CtSettings
 from tasks.ct.synthetic import draw_phantom

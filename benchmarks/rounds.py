@@ -3,7 +3,7 @@
 import statistics
 import sys
 
-from benchmarks.federation import MB, bench, peak_memory
+from benchmarks.support.federation import MB, bench, peak_memory
 from site_agent.training.trainer import build_model
 from tasks.registry import load_task
 

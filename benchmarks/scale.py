@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from benchmarks.federation import MB, Bench, bench, peak_memory, repeated_frames
+from benchmarks.support.federation import MB, Bench, bench, peak_memory, repeated_frames
 from fedmore.system.logs import read_log
 
 

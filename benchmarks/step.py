@@ -7,8 +7,8 @@ from typing import cast
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from benchmarks.batches import synthetic_batch
-from benchmarks.timing import median_times
+from benchmarks.support.batches import synthetic_batch
+from benchmarks.support.timing import median_times
 from fedmore.more.eigen import EigenEngine
 from fedmore.more.key import SharedKey
 from fedmore.system import allocator

@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import tomlkit
 
-from benchmarks.federation import Bench, bench
 from benchmarks.peers.sealing import SAMPLES, by_seal
+from benchmarks.support.federation import Bench, bench
 from fedmore.system.address import free_loopback_address, is_listening
 from site_agent.training.trainer import build_model
 from tasks.registry import load_task

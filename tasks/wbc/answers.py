@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tasks.intake.table_records import identify
-from tasks.wbc.circulation import Array
 from tasks.wbc.data import HEART_RATE, Case
-from tasks.wbc.personalisation import personalise
-from tasks.wbc.quantities import MEASUREMENTS, MEASURES
+from tasks.wbc.physiology.circulation import Array
+from tasks.wbc.physiology.personalisation import personalise
+from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
 
 NO_FIT = "beyond the model: no circulation of this kind gives these measurements"
 

@@ -12,8 +12,8 @@ from tasks.catalogue import Skipped, Unusable, or_unusable
 from tasks.intake.numbers import Numbers
 from tasks.intake.table_records import each_table, unused_columns
 from tasks.intake.tables import Row, Table, read_table
-from tasks.wbc.circulation import Array
-from tasks.wbc.quantities import MEASUREMENTS, MEASURES, MODEL_HEART_RATE, time_scale
+from tasks.wbc.physiology.circulation import Array
+from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES, MODEL_HEART_RATE, time_scale
 
 HEART_RATE = "heart_rate_bpm"
 RV_ESV = "rv_esv_ml"

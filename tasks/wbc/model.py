@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from tasks.nn.layered import FixedLinear, initialise_for_sigmoids
-from tasks.wbc.circulation import Array
-from tasks.wbc.quantities import MEASUREMENTS, MEASURES
+from tasks.wbc.physiology.circulation import Array
+from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
 
 INPUTS, OUTPUTS = len(MEASUREMENTS), len(MEASURES)
 

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from fedmore.errors import FedmoreError
 from tasks.intake.table_records import stated_patient
 from tasks.wbc.answers import NO_FIT
-from tasks.wbc.circulation import beat
 from tasks.wbc.data import Case
-from tasks.wbc.personalisation import personalise
-from tasks.wbc.quantities import MEASUREMENTS, MEASURES
+from tasks.wbc.physiology.circulation import beat
+from tasks.wbc.physiology.personalisation import personalise
+from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
 
 _SIDES = (("Left ventricle", "#b2182b"), ("Right ventricle", "#2166ac"))
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from tasks.base import Infer, Prediction
 from tasks.wbc.answers import fit_cases, result_row
-from tasks.wbc.circulation import Array
 from tasks.wbc.data import Case, cases_in
 from tasks.wbc.model import logarithms
-from tasks.wbc.quantities import MEASUREMENTS, time_scale
+from tasks.wbc.physiology.circulation import Array
+from tasks.wbc.physiology.quantities import MEASUREMENTS, time_scale
 
 _FURTHEST = 6.5
 """The Mahalanobis distance past which a combination counts as unseen. 3 is usual for nine."""

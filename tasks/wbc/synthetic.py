@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
-from tasks.wbc.circulation import Array
-from tasks.wbc.personalisation import personalise
-from tasks.wbc.quantities import MEASUREMENTS, MEASURES
+from tasks.wbc.physiology.circulation import Array
+from tasks.wbc.physiology.personalisation import personalise
+from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
 
 _SPLITS = ["train"] * 7 + ["validation"] + ["test"] * 2
 

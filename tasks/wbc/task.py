@@ -17,8 +17,8 @@ from tasks.wbc import model as wbc_model
 from tasks.wbc.answers import fit_cases
 from tasks.wbc.data import Case, read_cases
 from tasks.wbc.model import logarithms
+from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
 from tasks.wbc.predict import predict
-from tasks.wbc.quantities import MEASUREMENTS, MEASURES
 from tasks.wbc.settings import WbcSettings
 from tasks.wbc.synthetic import write_patients
 

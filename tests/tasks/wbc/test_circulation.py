@@ -7,9 +7,9 @@ from circulation.regazzoni2020 import Regazzoni2020
 from scipy.integrate import solve_ivp
 from scipy.optimize import root
 
-from tasks.wbc.circulation import PERIOD, SIDE, beat
-from tasks.wbc.personalisation import INERTANCE, observe, personalise, set_directly
-from tasks.wbc.quantities import MEASURES
+from tasks.wbc.physiology.circulation import PERIOD, SIDE, beat
+from tasks.wbc.physiology.personalisation import INERTANCE, observe, personalise, set_directly
+from tasks.wbc.physiology.quantities import MEASURES
 from tasks.wbc.synthetic import draw_measurements, draw_patients
 
 ADULT = np.array([[120, 80, 125, 300, 25, 10, 140, 320, 50.0]])

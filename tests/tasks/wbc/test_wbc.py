@@ -12,7 +12,7 @@ from fedmore.errors import FedmoreError
 from tasks.registry import load_task
 from tasks.wbc.answers import fit_cases, result_row
 from tasks.wbc.data import read_cases
-from tasks.wbc.quantities import MEASUREMENTS, MEASURES
+from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
 from tests.support.commands import fedmore
 
 TASK = load_task({"task": "wbc"})

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tasks.wbc.circulation import PERIOD, Array
+from tasks.wbc.physiology.circulation import PERIOD, Array
 
 MEASUREMENTS = (
     "aortic_systolic_mmhg",

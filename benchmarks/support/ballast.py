@@ -24,7 +24,7 @@ class Ballast(Angiography):
 
 
 def install() -> None:
-    TASKS["ballast"] = Entry(BallastSettings, "benchmarks.ballast:Ballast")
+    TASKS["ballast"] = Entry(BallastSettings, "benchmarks.support.ballast:Ballast")
 
 
 def agents() -> None:

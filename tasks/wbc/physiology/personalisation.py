@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tasks.wbc.circulation import CHAMBER, PERIOD, SIDE, Array, Sides, beat
-from tasks.wbc.quantities import by_side
+from tasks.wbc.physiology.circulation import CHAMBER, PERIOD, SIDE, Array, Sides, beat
+from tasks.wbc.physiology.quantities import by_side
 
 INERTANCE = np.array([0.00375, 0.002])
 """Of the aorta and the pulmonary artery. Proximal resistance is their impedance, sqrt(L / C)."""

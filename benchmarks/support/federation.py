@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks import ballast
+from benchmarks.support import ballast
 from fedmore.operator import Operator
 from fedmore.protocol.status import JobReport, State
 from fedmore.simulation.federation import LocalFederation
@@ -55,12 +55,12 @@ class Bench:
 def bench(task: str, sites: int, data: Path | None = None) -> Iterator[Bench]:
     """Without `data`, each site has one training sample, and none to evaluate on."""
     ballast.install()
-    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         source = DataSource(path=data or repeated_frames(folder / "data", 1))
         shares = {f"site-{number:02}": source for number in range(1, sites + 1)}
-        federation = LocalFederation(folder, agents="benchmarks.ballast:agents")
+        federation = LocalFederation(folder, agents="benchmarks.support.ballast:agents")
         with federation.running(free_loopback_address(), task, shares) as operator:
             while not all(operator.overview().sites.values()):
                 federation.require_running()

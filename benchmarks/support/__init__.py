@@ -1,0 +1,1 @@
+"""What the benchmarks share: data, federations and timing. Read `timing.py` first."""
