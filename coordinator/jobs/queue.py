@@ -67,10 +67,10 @@ class Scheduler:
                 if job:
                     with suppress(JobEndedError, JobInterruptedError):
                         self._run_job(job.name, link, nodes)
-                    # A fault skips this line, so that the activity can say what holds it up.
-                    del self._activities[job.name]
 
     def _run_job(self, job: str, link: SuperLink, nodes: Nodes) -> None:
+        # Not when a job ends, or a status that was read just before would find no activity.
+        self._activities.clear()
         activity = self._activities[job] = Activity()
         # Only now can an interruption reach the job, so look for one that came before.
         self._home.jobs.set_state(job, State.RUNNING)

@@ -23,7 +23,7 @@ from fedmore.protocol.status import (
 class Status:
     def __init__(self, home: CoordinatorHome, roster: Roster) -> None:
         self.activities: dict[str, Activity] = {}
-        """By job, for those that are running."""
+        """By job, for those that are running or have just ended."""
         self._home = home
         self._roster = roster
 
