@@ -214,8 +214,11 @@ def test_a_sinogram_that_does_not_fit_is_refused(tmp_path, values, message):
 
 
 def test_a_series_that_is_not_ct_is_refused(tmp_path):
-    with pytest.raises(FedmoreError, match="not CT, but MR"):
-        reconstruct(tmp_path, write_ct(tmp_path / "head" / "1", Modality="MR").parent)
+    head = write_ct(tmp_path / "head" / "1", Modality="MR").parent
+    refusal = reconstruct(tmp_path, head)
+    assert isinstance(refusal, Unusable)
+    assert "not CT, but MR" in refusal.reason
+    assert not (tmp_path / "out").exists()
 
 
 def test_uneven_slices_are_not_forced_into_nifti(tmp_path):
