@@ -44,7 +44,7 @@ def admit(instruction: Instruction, home: SiteHome, site: str, key_fingerprint: 
     request = Request.record(home.ledger, instruction, task.settings)
     request.require_not_rejected()
     source = offers.require_fit(home, task.settings, source, has_begun=bool(request.entry.pin))
-    trains = not source.evaluate_only and site not in task.settings.evaluation_sites
+    trains = offers.trains_on(source, task.settings, site)
     if settings.require_approval:
         request.require_approval(Hold(why="this site approves every job (require_approval)"))
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fedmore.errors import FedmoreError
 from fedmore.protocol.messages import COUNT_STEP
-from site_agent.policy.offers import require_data_set
+from site_agent.policy.offers import require_data_set, trains_on
 from site_agent.settings import SiteSettings
 from site_agent.storage.ledger import Entry
 from tasks.registry import resolve_settings
@@ -24,7 +24,7 @@ def explain(entry: Entry, settings: SiteSettings, site: str) -> Iterator[str]:
     except FedmoreError as error:
         yield f"The site cannot take part. {error}"
         return
-    trains = not source.evaluate_only and site not in job.evaluation_sites
+    trains = trains_on(source, job, site)
     learns = trains and not entry.evaluates
     model = f"the model of {entry.evaluates}" if entry.evaluates else f"a model for {job.task}"
     does = "trains and tests" if learns else "tests"

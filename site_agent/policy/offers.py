@@ -79,6 +79,11 @@ def require_fit(
     return source
 
 
+def trains_on(source: DataSource, job: JobSettings, site: str) -> bool:
+    """Either the administrator or the job can keep a data set to evaluation."""
+    return not source.evaluate_only and site not in job.evaluation_sites
+
+
 def unreadable() -> RefusalError:
     return RefusalError(Cause.DATA, "The site cannot read its data. Its log has the details.")
 

@@ -56,17 +56,21 @@ def releasable(parts: Iterable[Part], rules: Thresholds) -> tuple[Totals | None,
     if not (settled or doubtful):
         return None, rare
     totals = pool([*settled, *(part.counted(without=rare) for part in doubtful)])
-    return totals if totals.patients >= max(rules.min_samples, rules.min_cell) else None, rare
+    return totals if totals.patients >= _fewest_patients(rules) else None, rare
 
 
 def publish(totals: Totals, rules: Thresholds) -> Figures:
     """Metrics come from the fine bins. Only then are the curves' bins merged, and all rounded."""
-    figures = totals.figures(max(rules.min_samples, rules.min_cell), rules.min_cell)
+    figures = totals.figures(_fewest_patients(rules), rules.min_cell)
     return figures if rules.exact else Figures.model_validate(_rounded(figures.model_dump()))
 
 
 def published_count(count: int, rules: Thresholds) -> int:
     return count if rules.exact else int(_rounded(count))
+
+
+def _fewest_patients(rules: Thresholds) -> int:
+    return max(rules.min_samples, rules.min_cell)
 
 
 def _rounded(value: Any) -> Any:
