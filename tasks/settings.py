@@ -2,12 +2,16 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from fedmore.errors import FedmoreError
 from fedmore.protocol.offers import TableOffer
 from fedmore.protocol.settings import JobSettings
+from tasks.intake.names import column_name
 
+ColumnName = Annotated[
+    str, Field(max_length=80, coerce_numbers_to_str=True), AfterValidator(column_name)
+]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 LearningRate = Annotated[float, Field(gt=0, le=1000)]
 LocalEpochs = Annotated[int, Field(ge=0, le=1000)]
@@ -33,6 +37,13 @@ class TaskSettings(JobSettings):
     """Those that decide which patients and values a figure is about. Sites limit how many
     different choices of them they answer."""
 
+    site_settings: ClassVar[tuple[str, ...]] = ("patient",)
+    """Those that say how data is to be read. A site takes them from its administrator, and never
+    from a job, since they could be aimed at a patient."""
+
+    oldest_version: ClassVar[int | None] = None
+    """The earliest `task_version` that still runs, if that is not just the installed one."""
+
     scores: ClassVar[tuple[str, ...]] = ()
     """What `best_by` may name. If it is empty, a wrong name shows at the first evaluation."""
 
@@ -40,6 +51,9 @@ class TaskSettings(JobSettings):
     """Filled in for you. It rises when a task's samples or weights change their meaning."""
     package: str = Field(default="", max_length=200, pattern=r"^([\w.-]+ [\w.+!-]+)?$")
     """Filled in for you, for a task of your own: its package and version."""
+    patient: ColumnName = ""
+    """The column of a table that names the patient, or none if each row is another. Left out, it
+    goes by its name. In a federation, each site gives its own to `site add`."""
     local_epochs: LocalEpochs = 1
     """Passes over a site's training data in each round; 0 makes an empty round."""
     batch_size: BatchSize = 16

@@ -31,7 +31,7 @@ _SITE_EXTRA = {
     "monai",
     "nibabel",
     "numba",
-    "pandas",
+    "pyarrow",
     "pydicom",
     "safetensors",
     "scipy",

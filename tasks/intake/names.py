@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-PATIENT_COLUMNS = (
+IDENTIFIERS = (
     *(
         f"{who}{end}"
         for who in ("patient", "subject")
@@ -11,9 +11,18 @@ PATIENT_COLUMNS = (
     ),
     *("case_id", "hospital_number", "medical_record_number", "mrn", "nhs_number", "pid"),
 )
+"""No job's settings may have these as predictors. Stored models may have the further ones."""
+RECORD_COLUMNS = ("record_id", "case_id")
+"""They name the patient only where no other column does, since they may number visits."""
+PATIENT_COLUMNS = (
+    *(name for name in IDENTIFIERS if name not in RECORD_COLUMNS),
+    *(f"{who}{end}" for who in ("participant", "person", "pat") for end in ("_id", "id")),
+    *("patient_nbr", "patient_nr", "patient_num", "uniquepid", "usubjid", "subjid"),
+)
+NO_PATIENT_COLUMN = "none"
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 
-_MISSING = {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "nan", "null"}
+MISSING = {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "nan", "null"}
 _PLAIN_NUMBER = re.compile(r"([+-]?\d+)(?:[.,](\d*?)0*)?")
 
 
@@ -30,7 +39,7 @@ def category_name(text: str) -> str:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.casefold() in _MISSING
+    return cell.casefold() in MISSING
 
 
 def _fold(text: str) -> str:

@@ -11,7 +11,8 @@ from fedmore.errors import FedmoreError
 from tasks.catalogue import SPLIT_SPELLINGS, SYNTHETIC_MARKER, Record, Skipped, Split, or_unusable
 from tasks.intake.files import files_under
 from tasks.intake.names import PATIENT_COLUMNS, SPLIT_COLUMNS, category_name
-from tasks.intake.tables import TEXT_SUFFIXES, WORKBOOK_SUFFIXES, Row, Table, read_table
+from tasks.intake.tables import Row, Table, read_table
+from tasks.intake.tables.reading import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
 
 Value = TypeVar("Value")
 

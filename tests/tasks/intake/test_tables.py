@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedmore.errors import FedmoreError
-from tasks.intake import tables
 from tasks.intake.numbers import Numbers, readings
-from tasks.intake.tables import read_table
+from tasks.intake.tables import read_table, reading
 
 
 def numbers_in(path, column="dose_mg"):
@@ -40,7 +39,7 @@ def workbook(tmp_path, **sheets):
         'id,dose [mg]\na,"1,234"\nb,-.5\nc,NaN\n',
         'id,dose-mg\na,"1\u00a0234,00"\nb,"\u22120,50"\nc,-\n',
         "id\tdose_mg\na\t1'234.0\nb\t-5E-1\nc\tNULL\n",
-        "Doses; spring, ward 4\n\nid;dose_mg\n\na;1234\n;\nid;dose_mg\nb;-0,5\nc\n",
+        "Doses; spring, ward 4\n\nid;dose_mg\n\na;1234\n;\nid;dose_mg\nb;-0,5\nc;\n",
     ],
 )
 def test_the_same_numbers_however_they_are_written(tmp_path, text):
@@ -102,6 +101,6 @@ def test_what_is_no_workbook_or_too_large(tmp_path, monkeypatch):
     path = saved(tmp_path, "dose_mg\n1\n").rename(tmp_path / "table.xlsx")
     with pytest.raises(FedmoreError, match="cannot be read as a workbook"):
         numbers_in(path)
-    monkeypatch.setattr(tables, "MAX_BYTES", 5)
+    monkeypatch.setattr(reading, "MAX_BYTES", 5)
     with pytest.raises(FedmoreError, match="past the limit"):
         numbers_in(path)

@@ -1,0 +1,175 @@
+"""Tables taken together, with each column's values in one spelling."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tasks.intake.names import category_name
+from tasks.intake.numbers import Numbers, readings
+from tasks.intake.tables.table import Cells, Indices, Mask, Row, Table
+
+Hashes = NDArray[np.uint64]
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What someone who knows a column says of its cells, which go by `category_name`."""
+
+    missing: tuple[str, ...] = ()
+    measured: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    numbers: Floats
+    """The different numbers, in rising order."""
+    texts: list[str]
+    """The different cells that are no numbers."""
+    codes: Indices
+    """For each row: 0 if it is missing, or else its place among the numbers and then the texts."""
+    doubtful: int = 0
+    """How many of the rows with text have a number whose decimal mark is in doubt."""
+
+    @cached_property
+    def counts(self) -> Indices:
+        """Of the rows, by code."""
+        return np.bincount(self.codes, minlength=self.distinct + 1).astype(np.int32)
+
+    @property
+    def distinct(self) -> int:
+        return len(self.numbers) + len(self.texts)
+
+    @property
+    def filled(self) -> int:
+        return len(self.codes) - int(self.counts[0])
+
+    @property
+    def number_counts(self) -> Indices:
+        return self.counts[1 : len(self.numbers) + 1]
+
+    @property
+    def is_numeric(self) -> bool:
+        return int(self.number_counts.sum()) + self.doubtful >= self.filled / 2
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return not self.texts and bool((self.numbers == np.rint(self.numbers)).all())
+
+    @cached_property
+    def chance(self) -> float:
+        """That two rows with a value have the same."""
+        return float(np.square(self.counts[1:] / self.filled).sum()) if self.filled else 1.0
+
+    @property
+    def has_text(self) -> Mask:
+        return self.codes > len(self.numbers)
+
+    def values(self) -> Floats:
+        """For each row; NaN where it has no number."""
+        return np.concatenate([[np.nan], self.numbers, np.full(len(self.texts), np.nan)])[self.codes]
+
+    def hashes(self) -> Hashes:
+        """For each row; 0 where it is missing. They add up to one for several columns."""
+        texts = np.array(list(map(_hash, self.texts)), np.uint64)
+        bits = np.concatenate([self.numbers.view(np.uint64), texts]) ^ np.uint64(_hash(self.name))
+        # SplitMix64's finaliser (Steele, Lea and Flood 2014).
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+        return np.insert(bits, 0, 0)[self.codes]
+
+    def only(self, rows: Indices | Mask) -> Self:
+        codes = self.codes[rows]
+        used = np.bincount(codes, minlength=self.distinct + 1) > 0
+        used[0] = True
+        numbers, texts = np.split(used[1:], [len(self.numbers)])
+        return type(self)(
+            self.name,
+            self.numbers[numbers],
+            [text for text, is_used in zip(self.texts, texts, strict=True) if is_used],
+            (used.cumsum(dtype=np.int32) - 1)[codes],
+            self.doubtful,
+        )
+
+
+class Cohort:
+    def __init__(self, tables: Sequence[Table], declared: Mapping[str, Declared] = {}) -> None:
+        self.tables = tables
+        self.declared = declared
+        self.starts = np.cumsum([0, *map(len, tables)])
+        self._numbers = [Numbers(table) for table in tables]
+        self._columns: dict[str, Column] = {}
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the columns that each table has once, in alphabetical order."""
+        return sorted(set.intersection(*(set(t.columns) - t.repeated for t in self.tables)))
+
+    def row(self, index: int) -> Row:
+        number = int(self.starts.searchsorted(index, "right")) - 1
+        return Row(self.tables[number], int(index - self.starts[number]))
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = self._read(name)
+        return self._columns[name]
+
+    def categories(self, name: str) -> tuple[list[str], Indices]:
+        """A column's values by `category_name`, with "" first for missing, and each row's."""
+        each = [list(map(category_name, table[name].texts)) for table in self.tables]
+        places = {text: place for place, text in enumerate(sorted({""}.union(*each)))}
+        parts = zip(each, self.tables, strict=True)
+        codes = [np.array([places[t] for t in texts], int)[table[name].codes] for texts, table in parts]
+        return list(places), np.where(self[name].codes > 0, np.concatenate(codes), 0)
+
+    def why_no_number(self, name: str, index: int) -> str:
+        row = self.row(index)
+        return self._numbers[self.tables.index(row.table)].problem(row, name)
+
+    def _read(self, name: str) -> Column:
+        declared, doubtful = self.declared.get(name, Declared()), 0
+        numbers, texts = [], []
+        for table, reader in zip(self.tables, self._numbers, strict=True):
+            values, is_doubtful = reader.of(name)
+            doubtful += int(is_doubtful[table[name].codes].sum()) if is_doubtful.any() else 0
+            own_numbers, own_texts = _as_declared(table[name], values, declared)
+            numbers.append(own_numbers)
+            texts.append(own_texts)
+        different, inverse = np.unique(np.concatenate(numbers), return_inverse=True)
+        different = different[~np.isnan(different)]
+        inverse = np.where(inverse < len(different), inverse + 1, 0).astype(np.int32)
+        words = sorted({text for own in texts for text in own.values()})
+        places = {text: place for place, text in enumerate(words, len(different) + 1)}
+        parts = np.split(inverse, np.cumsum(list(map(len, numbers)))[:-1])
+        for part, own in zip(parts, texts, strict=True):
+            part[list(own)] = [places[text] for text in own.values()]
+        codes = [part[table[name].codes] for part, table in zip(parts, self.tables, strict=True)]
+        return Column(name, different, words, np.concatenate(codes), doubtful)
+
+
+def _as_declared(cells: Cells, read: Floats, declared: Declared) -> tuple[Floats, dict[int, str]]:
+    """The number of each of the values, and by its place the text of each that has none."""
+    others = np.flatnonzero(np.isnan(read) & ~cells.is_missing)
+    names = map(category_name, cells.values.take(others).to_pylist())
+    numbers, texts = read + 0.0, {}  # Minus zero becomes zero.
+    for code in declared.missing:
+        numbers[numbers == readings(code).get(".")] = np.nan
+    for place, text in zip(others.tolist(), names, strict=True):
+        if text in declared.measured:
+            numbers[place] = declared.measured[text]
+        elif text not in declared.missing:
+            texts[place] = text
+    return numbers, texts
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
