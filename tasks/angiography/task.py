@@ -26,7 +26,7 @@ class Angiography(LayeredTask[AngiographySettings]):
     criterion = nn.BCEWithLogitsLoss()
 
     def scan(self, path: Path) -> Catalogue:
-        return scan_labelled_images(path, LABELS)
+        return scan_labelled_images(path, LABELS, self.settings.patient)
 
     def prepare(self, record: Record) -> Iterator[Tensors]:
         target = torch.tensor([float(LABELS.index(record.fields["label"]))])

@@ -2,43 +2,36 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydicom import Dataset
-from pydicom.uid import CTImageStorage, generate_uid
 from torch import Tensor
 
-import fedmore
 from fedmore.errors import FedmoreError
 from fedmore.system.files import unused_path
 from tasks.base import Output
 from tasks.catalogue import SYNTHETIC_MARKER, Skipped, Unusable
-from tasks.ct.data import fit, read_ct, why_not_axial_ct
+from tasks.ct.data import dicom_slices, fit, read_ct
+from tasks.ct.listing import axial_dicom
 from tasks.ct.operators import dose
 from tasks.ct.operators.geometry import Geometry
 from tasks.ct.quality import psnr
 from tasks.ct.settings import CtSettings
-from tasks.intake import dicom, nifti
-from tasks.intake.decoding import Plane
-from tasks.intake.dicom import build_dataset, decimals
+from tasks.ct.writing import write_series
+from tasks.intake.decoding import Plane, reading
 from tasks.intake.files import files_under
+from tasks.intake.images import nifti
+from tasks.intake.images.dicom import DicomFile
+from tasks.intake.images.series import group_series, in_order
+
+Volume = Path | list[DicomFile]
+"""A file that stands alone, or a series."""
 
 _LINE_INTEGRALS = (-1, 30)
 """e^-30 of the photons is none, and noise cannot bring e times those that were sent."""
-
-
-_INHERITED = (
-    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientPosition"),
-    *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
-    *("PositionReferenceIndicator", "SliceThickness"),
-)
-_REQUIRED_BUT_UNKNOWN = ("SeriesNumber", "Manufacturer", "KVP", "AcquisitionNumber", "Laterality")
 
 
 @dataclass(frozen=True)
@@ -52,36 +45,47 @@ class _Scan:
 def reconstruct_files(
     method: Callable[[Tensor], Tensor], settings: CtSettings, paths: Sequence[Path], output: Output
 ) -> Iterator[dict[str, Any] | Skipped]:
-    series: list[Path] = []
+    inputs: list[Path | DicomFile] = []
     for path in paths:
-        found = {
-            file: None if _is_sinogram(file) else why_not_axial_ct(file)
-            for file in (files_under(path) if path.is_dir() else [path])
-            if file.name != SYNTHETIC_MARKER
-        }
-        if all(found.values()):
-            example = next((f" {file} is {reason}." for file, reason in found.items()), "")
+        files = files_under(path) if path.is_dir() else [path]
+        found = [_open(file) for file in files if file.name != SYNTHETIC_MARKER]
+        strays = [entry for entry in found if type(entry) is Skipped]
+        if len(strays) == len(found):
+            example = f" {strays[0].path} is {strays[0].reason}." if strays else ""
             problem = f"{path} holds no sinogram and no axial CT.{example}"
             yield Unusable(path, f"{problem} See docs/ct.md.")
             continue
-        yield from (Skipped(file, reason) for file, reason in found.items() if reason)
-        series += [file for file, reason in found.items() if not reason]
-    singles = [[file] for file in series if _stands_alone(file)]
-    for files in singles + dicom.group_series(filterfalse(_stands_alone, series)):
+        yield from (entry for entry in found if isinstance(entry, Skipped))
+        inputs += [entry for entry in found if not isinstance(entry, Skipped)]
+    volumes: list[Volume] = [entry for entry in inputs if isinstance(entry, Path)]
+    volumes += group_series(entry for entry in inputs if isinstance(entry, DicomFile))
+    for volume in volumes:
         try:
-            yield _reconstruct(method, settings, files, output)
+            yield _reconstruct(method, settings, volume, output)
         except FedmoreError as error:
-            yield Unusable(files[0], str(error))
+            yield Unusable(_paths(volume)[0], str(error))
+
+
+def _open(path: Path) -> Path | DicomFile | Skipped:
+    try:
+        return path if _is_sinogram(path) or nifti.is_nifti(path) else axial_dicom(path)
+    except FedmoreError as error:
+        return Unusable(path, str(error))
+
+
+def _paths(volume: Volume) -> list[Path]:
+    return [volume] if isinstance(volume, Path) else [file.path for file in volume]
 
 
 def _reconstruct(
-    method: Callable[[Tensor], Tensor], settings: CtSettings, files: list[Path], output: Output
+    method: Callable[[Tensor], Tensor], settings: CtSettings, volume: Volume, output: Output
 ) -> dict[str, Any]:
+    files = _paths(volume)
     first = files[0]
     scans = (
         _read_sinograms(first, settings.geometry)
         if _is_sinogram(first)
-        else _simulate(files, settings)
+        else _simulate(volume, settings)
     )
     slices, planes, headers, scores = [], [], [], []
     for scan in scans:
@@ -98,7 +102,7 @@ def _reconstruct(
         .removesuffix(source.suffix if len(files) == 1 else "")
     )
     output.folder.mkdir(parents=True, exist_ok=True)
-    if (output.format or ("nifti" if _stands_alone(first) else "dicom")) == "nifti":
+    if (output.format or ("nifti" if isinstance(volume, Path) else "dicom")) == "nifti":
         target = unused_path(output.folder, name.removesuffix(".nii"), ".nii")
         nifti.write_nifti(target, np.stack(slices), planes)
     else:
@@ -110,19 +114,16 @@ def _reconstruct(
     return {"path": str(source), "output": str(target), "slices": len(slices), "psnr": score}
 
 
-def _simulate(files: list[Path], settings: CtSettings) -> Iterator[_Scan]:
-    is_volume = nifti.is_nifti(files[0])
-    for path, entry in (
-        [(files[0], s) for s in read_ct(files[0])] if is_volume else dicom.read_series(files)
-    ):
-        image, plane = fit(entry, settings.geometry)
-        header = Dataset() if is_volume else dicom.read_header(path)
+def _simulate(volume: Volume, settings: CtSettings) -> Iterator[_Scan]:
+    if isinstance(volume, Path):
+        slices = [(volume, Dataset(), entry) for entry in read_ct(volume)]
+    else:
+        ordered = in_order((file, entry) for file in volume for entry in dicom_slices(file))
+        slices = [(file.path, file.header, entry) for file, entry in ordered]
+    for path, header, entry in slices:
+        with reading(path):
+            image, plane = fit(entry, settings.geometry)
         yield _Scan(dose.scan(image, settings.geometry, settings.photons), plane, header, image)
-
-
-def _stands_alone(path: Path) -> bool:
-    """Unlike a DICOM file, which is part of a series."""
-    return _is_sinogram(path) or nifti.is_nifti(path)
 
 
 def _is_sinogram(path: Path) -> bool:
@@ -160,50 +161,3 @@ def _read_sinograms(path: Path, geometry: Geometry) -> Iterator[_Scan]:
     for index, sinogram in enumerate(values.reshape(-1, 1, *shape)):
         plane = Plane.axial(geometry.size, geometry.pixel_mm, height_mm=index)
         yield _Scan(torch.from_numpy(np.array(sinogram, np.float32)), plane, Dataset())
-
-
-def write_series(
-    folder: Path,
-    volume: NDArray[np.int16],
-    planes: Sequence[Plane],
-    sources: Sequence[Dataset],
-    description: str,
-) -> None:
-    """`sources` has a header for each slice, whose patient and study the series joins."""
-    study, frame, series = (generate_uid(None) for _ in range(3))
-    folder.mkdir(parents=True)
-    for number, (pixels, plane, source) in enumerate(zip(volume, planes, sources, strict=True), 1):
-        elements = {
-            **{name: source.get(name) for name in _INHERITED},
-            **dict.fromkeys(_REQUIRED_BUT_UNKNOWN),
-            "SpecificCharacterSet": "ISO_IR 192",
-            "SOPClassUID": CTImageStorage,
-            "SOPInstanceUID": generate_uid(None),
-            "StudyInstanceUID": source.get("StudyInstanceUID") or study,
-            "FrameOfReferenceUID": source.get("FrameOfReferenceUID") or frame,
-            "SeriesInstanceUID": series,
-            "SeriesDescription": description,
-            "DerivationDescription": description,
-            "SoftwareVersions": f"fedmore {fedmore.__version__}",
-            "Modality": "CT",
-            "ImageType": ["DERIVED", "SECONDARY", "AXIAL"],
-            "ContentDate": f"{datetime.now().astimezone():%Y%m%d}",
-            "ContentTime": f"{datetime.now().astimezone():%H%M%S}",
-            "InstanceNumber": number,
-            "ImagePositionPatient": decimals(plane.origin),
-            "ImageOrientationPatient": decimals([*plane.across, *plane.down]),
-            "PixelSpacing": decimals(plane.spacing),
-            "RescaleSlope": 1,
-            "RescaleIntercept": 0,
-            "RescaleType": "HU",
-            "WindowCenter": 40,
-            "WindowWidth": 400,
-        }
-        dataset = build_dataset(**elements)
-        if "SOPInstanceUID" in source:
-            reference = Dataset()
-            reference.ReferencedSOPClassUID = source.SOPClassUID
-            reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
-            dataset.SourceImageSequence = [reference]
-        dataset.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=False)
-        dataset.save_as(folder / f"{number:04}.dcm", enforce_file_format=True)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from scipy import ndimage
 
-from tasks.ct.predict import write_series
+from tasks.ct.writing import write_series
 from tasks.intake.decoding import Plane
 
 _SIDE = 256

@@ -15,7 +15,8 @@ from fedmore.totals import ReconstructionTotals, pool
 from tasks.base import DEFAULT_OUTPUT, Infer, Output, Prediction, Score, Task, Tensors
 from tasks.catalogue import Catalogue, Record
 from tasks.ct.baselines import Method, tune_baselines
-from tasks.ct.data import fitted_images, scan_slices
+from tasks.ct.data import fitted_images
+from tasks.ct.listing import scan_slices
 from tasks.ct.model import adversarial
 from tasks.ct.model.primal_dual import PrimalDual
 from tasks.ct.model.simple import Direct, FbpUnet, LearnedFilter
@@ -43,7 +44,7 @@ class Ct(Task[CtSettings]):
         return scan_slices(path)
 
     def preparation(self) -> dict[str, Any]:
-        return self.settings.model_dump(include={"size", "field_mm"})
+        return {"reader": 2, **self.settings.model_dump(include={"size", "field_mm"})}
 
     def prepare(self, record: Record) -> Iterator[Tensors]:
         return ({"image": image} for image in fitted_images(record.path, self.settings.geometry))

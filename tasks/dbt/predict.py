@@ -6,7 +6,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from tasks.base import Infer, Output
 from tasks.catalogue import Skipped, Unusable, or_unusable
 from tasks.dbt.data.entries import Entry
 from tasks.dbt.data.listing import entries_to_search
-from tasks.dbt.data.loading import load_view
+from tasks.dbt.data.loading import view_of_stack
 from tasks.dbt.data.names import ViewName
 from tasks.dbt.data.stacks import open_stack
 from tasks.dbt.detection.findings import Finding, as_boxes
@@ -69,7 +69,8 @@ def predict_files(
     if output.format:
         raise FedmoreError("The task dbt writes a table and pictures.", "Leave out --format.")
     studies: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-    for entry in (entry for path in paths for entry in or_unusable(path, entries_to_search(path))):
+    found = (or_unusable(path, entries_to_search(path, settings.patient)) for path in paths)
+    for entry in chain.from_iterable(found):
         if isinstance(entry, Skipped):
             yield entry
         else:
@@ -89,18 +90,19 @@ def _search_study(
     loaded = []
     for entry in entries:
         try:
-            loaded.append((entry, *load_view(entry, settings)))
+            stack = open_stack(entry.path)
+            loaded.append((entry, stack, *view_of_stack(stack, entry, settings)))
         except FedmoreError as error:
             yield Unusable(entry.path, str(error))
-    readings = read_views([view for _, view, _ in loaded], infer, settings)
+    readings = read_views([view for *_, view, _ in loaded], infer, settings)
     names = _told_apart(orientation.name for *_, orientation in loaded)
-    for (entry, _, orientation), reading, view in zip(loaded, readings, names, strict=True):
+    for (entry, stack, _, orientation), reading, view in zip(loaded, readings, names, strict=True):
         name = f"{entry.patient} {view}".strip()
         folder.mkdir(parents=True, exist_ok=True)
         picture = unused_path(folder, re.sub(r"[^\w-]+", "_", name)[:100], ".png")
         title = "\n".join([name, *textwrap.wrap(orientation.doubt, _TITLE_LETTERS)])
         draw_overlay(reading.placed, reading.findings, title).savefig(picture)
-        is_measured = bool(open_stack(entry.path).pixel_mm) and not orientation.doubt
+        is_measured = bool(stack.pixel_mm) and not orientation.doubt
         described = [_describe(finding, reading, is_measured) for finding in reading.findings]
         for finding in described or [_NO_FINDING]:
             yield _FindingRow(

@@ -39,10 +39,11 @@ class Dbt(Task[DbtSettings]):
             require_weights("vgg16")
 
     def scan(self, path: Path) -> Catalogue:
-        return replace(scan_views(path), sufficient_labels=MARKED)
+        return replace(scan_views(path, self.settings.patient), sufficient_labels=MARKED)
 
     def preparation(self) -> dict[str, Any]:
-        return self.settings.model_dump(include={"pixel_mm", "slice_mm", "picture_height_mm"})
+        scale = self.settings.model_dump(include={"pixel_mm", "slice_mm", "picture_height_mm"})
+        return {"reader": 2, **scale}
 
     def prepare(self, record: Record) -> Iterator[Tensors]:
         yield load_view(Entry.from_record(record), self.settings)[0].to_sample()
@@ -56,7 +57,8 @@ class Dbt(Task[DbtSettings]):
     def group_for_evaluation(
         self, samples: Iterator[Tensors], count: int
     ) -> Iterator[list[Tensors]]:
-        return (list(views) for _, views in groupby(samples, lambda sample: int(sample["breast"])))
+        # By study, since which breast a view shows may be known only from its pixels.
+        return (list(views) for _, views in groupby(samples, lambda sample: int(sample["study"])))
 
     def synthesise(self, folder: Path, samples: int, seed: int) -> None:
         write_phantoms(folder, samples, seed)

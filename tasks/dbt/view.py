@@ -39,6 +39,8 @@ class View:
     """1 for a left breast, -1 for a right one, and 0 if it is not known."""
     angle: float
     """Of the detector in degrees: 0 for CC, and NaN if it is not known."""
+    study: int
+    """The same for the views of one patient's study."""
     breast: int
     """The same for the views of one breast in one study."""
 

@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import UnidentifiedImageError
-from pydicom import uid
-from pydicom.pixels.decoders.base import DecodeRunner, get_decoder
 
 from fedmore.errors import FedmoreError
 
@@ -22,20 +19,10 @@ Vector = NDArray[np.floating]
 MAX_SIDE = 8192
 MAX_PIXELS = 2**30
 """In all the frames of one file."""
+_PIXEL_MM = (0.01, 20)
 
-
-NAME = "imagecodecs"
-DECODER_DEPENDENCIES = dict.fromkeys(
-    (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1), (NAME,)
-)
-
-# Naming them keeps out any other decoder that happens to be installed.
-DECODERS = {
-    **dict.fromkeys(DECODER_DEPENDENCIES, NAME),
-    **dict.fromkeys((uid.JPEGBaseline8Bit, uid.JPEG2000, uid.JPEG2000Lossless), "pillow"),
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
-    uid.RLELossless: "pydicom",
-}
+# Decoders warn of quirks that do not touch the pixels. No filter can be set for one thread alone.
+warnings.filterwarnings("ignore", module=r"(nibabel|PIL|pydicom)\b")
 
 
 @dataclass(frozen=True)
@@ -74,6 +61,8 @@ class Slice:
 
 def check_size(frames: int, height: int, width: int) -> None:
     """For what a header claims, before any memory is taken on its word."""
+    if min(frames, height, width) < 1:
+        raise ValueError("it claims to hold no pixels")
     if max(height, width) > MAX_SIDE or frames * height * width > MAX_PIXELS:
         raise ValueError(
             f"it claims {frames} frame(s) of {width}x{height} pixels, past the limit of "
@@ -81,34 +70,42 @@ def check_size(frames: int, height: int, width: int) -> None:
         )
 
 
+def check_spacing(*millimetres: float) -> None:
+    if not all(_PIXEL_MM[0] <= size <= _PIXEL_MM[1] for size in millimetres):
+        raise UnfitError(
+            f"it gives its pixels a size of {millimetres[0]:.3g} by {millimetres[1]:.3g} mm",
+            "Correct the spacing, or its unit, in the header.",
+        )
+
+
+class UnfitError(ValueError):
+    """A cause that has a remedy of its own. `reading` adds the file's name."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Decoders raise many kinds of error, and warn of quirks that do not touch the pixels."""
+    """Decoders raise many kinds of error, and some have no text."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
+    except FedmoreError:
+        raise
+    except UnfitError as error:
+        raise FedmoreError(f"Cannot use the image {path}: {error}.", error.remedy) from None
     except Exception as error:
-        if isinstance(error, UnidentifiedImageError):
-            cause = "it is not a PNG, JPEG, TIFF or DICOM image"
-        else:
-            cause = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise FedmoreError(
-            f"Cannot read the image {path}: {cause.rstrip('.')}.",
+            f"Cannot read the image {path}: {_cause(error).rstrip('.')}.",
             "Export it again, or leave it out.",
         ) from None
 
 
-def is_available(syntax: str) -> bool:
-    return syntax in DECODER_DEPENDENCIES
-
-
-def decode(frame: bytes, runner: DecodeRunner) -> bytes:
-    # Colour is left as it is stored, for pydicom to convert.
-    colour = "RGB" if runner.samples_per_pixel == 3 else None
-    pixels = imagecodecs.jpeg8_decode(frame, colorspace=colour, outcolorspace=colour)
-    runner.set_option("planar_configuration", 0)
-    return bytes(pixels.astype(f"<u{runner.bits_allocated // 8}").tobytes())
-
-
-for _syntax in DECODER_DEPENDENCIES:
-    get_decoder(_syntax).add_plugin(NAME, (__name__, "decode"))
+def _cause(error: Exception) -> str:
+    if isinstance(error, UnidentifiedImageError):
+        return "it is not a PNG, JPEG, TIFF or DICOM image"
+    if isinstance(error, MemoryError):
+        return "it needs more memory than there is"
+    text = getattr(error, "strerror", None) or " ".join(str(error).split())
+    return text or f"it is damaged ({type(error).__name__})"

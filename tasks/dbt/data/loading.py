@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,8 @@ from scipy import ndimage
 
 from fedmore.errors import FedmoreError
 from tasks.dbt.data.entries import Entry
-from tasks.dbt.data.masses import marked_box, outlined_boxes, read_masks
+from tasks.dbt.data.masks import read_masks
+from tasks.dbt.data.masses import marked_box, outlined_boxes
 from tasks.dbt.data.orientation import WRONG_SIDE, Orientation
 from tasks.dbt.data.shrinking import find_breast, shrink, source_mm, working_shape
 from tasks.dbt.data.stacks import Stack, open_stack
@@ -22,7 +24,10 @@ _MOST_MASKED = 0.6
 
 
 def load_view(entry: Entry, settings: DbtSettings) -> tuple[View, Orientation]:
-    stack = open_stack(entry.path)
+    return view_of_stack(open_stack(entry.path), entry, settings)
+
+
+def view_of_stack(stack: Stack, entry: Entry, settings: DbtSettings) -> tuple[View, Orientation]:
     pixel_mm, shape = source_mm(stack, settings), working_shape(stack, settings)
     marked = np.array([marked_box(box, stack, pixel_mm) for box in entry.boxes]).reshape(-1, 2, 3)
     slabs = shrink(stack, shape)
@@ -35,16 +40,14 @@ def load_view(entry: Entry, settings: DbtSettings) -> tuple[View, Orientation]:
     crop = slice(None), *ndimage.find_objects(inside[0] * 1)[0]
     outlines = np.zeros((0, 0, 0), bool)
     if entry.masks:
-        outlines = np.flip(read_masks(entry.masks, stack, shape), axes)[crop]
-        if outlines[:, inside[crop][0]].mean() > _MOST_MASKED:
-            raise FedmoreError(
-                f"The mask {entry.masks[0]} covers most of the breast.",
-                "It should be zero but for masses.",
-            )
+        whole = np.flip(read_masks(entry.masks, stack, shape), axes)
+        _require_masses(whole, inside[0], entry.masks[0])
+        outlines = whole[crop]
 
     voxel_mm = pixel_mm * stack.shape / shape
     corner = np.array([0, crop[1].start, crop[2].start]) * voxel_mm / pixel_mm
     mirrored = np.array(orientation.shown_flips)
+    study = f"{entry.patient}/{entry.study or stack.study}"
     view = View(
         image=_standardise(np.flip(slabs, axes)[crop], inside[crop][0]),
         inside=inside[crop][0].copy(),
@@ -56,7 +59,8 @@ def load_view(entry: Entry, settings: DbtSettings) -> tuple[View, Orientation]:
         source_mm=np.where(mirrored, -pixel_mm, pixel_mm),
         side=orientation.side,
         angle=orientation.degrees,
-        breast=_breast_number(entry, stack, orientation),
+        study=_number(study),
+        breast=_number(f"{study}/{orientation.name.side}"),
     )
     if entry.boxes:
         view = replace(view, masses=view.from_source(marked))
@@ -86,6 +90,16 @@ def _require_in_breast(masses: Boxes, view: View, entry: Entry, stack: Stack) ->
             )
 
 
-def _breast_number(entry: Entry, stack: Stack, orientation: Orientation) -> int:
-    name = f"{entry.patient}/{entry.study or stack.study}/{orientation.name.side}"
+def _require_masses(outlines: NDArray[np.bool_], inside: NDArray[np.bool_], mask: Path) -> None:
+    if outlines[:, inside].mean() > _MOST_MASKED:
+        raise FedmoreError(
+            f"The mask {mask} covers most of the breast.", "It should be zero but for masses."
+        )
+    if outlines.any() and not outlines[:, inside].any():
+        raise FedmoreError(
+            f"The mask {mask} lies outside the breast.", "Save it the same way up as its image."
+        )
+
+
+def _number(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:7], "big")

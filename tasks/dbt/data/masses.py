@@ -1,19 +1,13 @@
 """The masses of a file, from its boxes or masks, in its own pixels and slices."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from fedmore.errors import FedmoreError
 from tasks.dbt.data.entries import Marked
-from tasks.dbt.data.shrinking import shrink
-from tasks.dbt.data.stacks import Stack, open_stack
+from tasks.dbt.data.stacks import Stack
 from tasks.dbt.view import Boxes, Point
-from tasks.intake.decoding import Frame
 
 _ROUNDING_PIXELS = 1
 
@@ -38,30 +32,6 @@ def marked_box(box: Marked, stack: Stack, pixel_mm: Point) -> Boxes:
     round_depth = (box.height * pixel_mm[1] + box.width * pixel_mm[2]) / 2 / pixel_mm[0]
     centre = middle + 0.5, box.y + box.height / 2, box.x + box.width / 2
     return np.array([centre, (box.depth or round_depth, box.height, box.width)])
-
-
-def read_masks(
-    paths: Sequence[Path], stack: Stack, shape: tuple[int, int, int]
-) -> NDArray[np.bool_]:
-    """At the given shape. Any value but zero is a mass."""
-    outlines = np.zeros(shape, bool)
-    for mask in map(open_stack, paths):
-        if mask.shape != stack.shape:
-            raise FedmoreError(
-                f"The mask {mask.path} is not the size of {stack.path}.",
-                "Give the mask of the whole image, and not a crop.",
-            )
-        values = shrink(_binary(mask), shape)
-        outlines |= values > values.max() / 2
-    return outlines
-
-
-def _binary(mask: Stack) -> Stack:
-    def marked(frame: Frame) -> Frame:
-        has_ripples = mask.path.suffix.lower() in {".jpg", ".jpeg"}
-        return np.asarray(frame > has_ripples * frame.max() / 4, np.float32)
-
-    return replace(mask, decode=lambda: map(marked, mask.decode()))
 
 
 def outlined_boxes(outlines: NDArray[np.bool_]) -> Boxes:

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from pydicom import Dataset
 
-from tasks.intake.dicom import frame_value
+from tasks.intake.images.dicom import frame_value
 
 SIDES = {"l": "l", "left": "l", "r": "r", "right": "r"}
 CODES = {"cc": "399162004", "mlo": "399368009"}
@@ -42,8 +43,9 @@ class ViewName:
         return cls(SIDES.get(plain, "")) if plain in {"", *SIDES} else None
 
     @classmethod
-    def of_file_name(cls, name: str) -> Self:
-        found = VIEW_IN_FILE_NAME.search(name)
+    def of_path(cls, path: Path) -> Self:
+        """By the file's name, or by a folder that is called nothing else."""
+        found = VIEW_IN_FILE_NAME.search(path.name) or VIEW_IN_FILE_NAME.fullmatch(path.parent.name)
         return (cls.parse(found[0]) if found else None) or cls()
 
     @classmethod

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from tasks.dbt.data.names import ViewName
 from tasks.dbt.data.stacks import Stack
+from tasks.intake.images.nifti import is_nifti
 
 WRONG_SIDE = "its side is in doubt, as its tag and its pixels disagree: state its view in a table"
 
@@ -29,6 +30,8 @@ class Orientation:
     reversed: bool
     """Whether its slices run from the paddle to the detector."""
     degrees: float
+    upside_down: bool
+    """Whether its rows end at the breast's outer or upper side, with its boxes counted likewise."""
 
     @classmethod
     def of(cls, stack: Stack, stated: ViewName, inside: NDArray[np.bool_]) -> Self:
@@ -51,7 +54,9 @@ class Orientation:
             is_reversed = bool(upward < 0)
             measured = float(np.degrees(np.arctan2(abs(leftward), abs(upward))))
             degrees = measured if name.projection == "mlo" and 20 <= measured <= 70 else degrees
-        return cls(name, faces_right, turned, doubt, is_reversed, degrees)
+        return cls(
+            name, faces_right, turned, doubt, is_reversed, degrees, _is_upside_down(stack, name)
+        )
 
     @property
     def side(self) -> int:
@@ -60,12 +65,22 @@ class Orientation:
     @property
     def stored_flips(self) -> tuple[bool, bool, bool]:
         """Of each axis, from the stored pixels to a view's."""
-        return self.reversed, self.turned, not self.faces_right
+        return self.reversed, self.turned or self.upside_down, not self.faces_right
 
     @property
     def shown_flips(self) -> tuple[bool, bool, bool]:
         """Likewise, from the image that boxes refer to."""
-        return self.reversed, False, self.faces_right == self.turned
+        return self.reversed, self.upside_down, self.faces_right == self.turned
+
+
+def _is_upside_down(stack: Stack, name: ViewName) -> bool:
+    """Converters to NIfTI reverse the rows, and say so in the affine."""
+    if stack.affine is None or not (is_nifti(stack.path) and name.side and name.projection):
+        return False
+    across, down = (axis / np.linalg.norm(axis) for axis in stack.affine[:3, :2].T)
+    # Unless its columns run between back and front, the affine is not the patient's.
+    inward_and_down = np.array([-1 if name.side == "l" else 1, 0, -1])
+    return bool(abs(across[1]) > 0.8 and down @ inward_and_down < -0.5)
 
 
 def _is_upright(breast: NDArray[np.bool_]) -> bool:

@@ -1,22 +1,23 @@
 """Reading the rows of a table of boxes or masks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from fedmore.errors import FedmoreError
 from tasks.dbt.data.entries import Entry, Marked
-from tasks.dbt.data.file_names import unlisted_entry
 from tasks.dbt.data.names import SIDES, ViewName
+from tasks.intake.images.listed import listed_file
 from tasks.intake.numbers import Numbers
-from tasks.intake.table_records import choice, stated_patient, stated_split
+from tasks.intake.patients import patient_columns, patient_name
+from tasks.intake.table_records import choice, stated_split
 from tasks.intake.tables import Row, Table
 
 BOX_COLUMNS = ("x", "y", "width", "height")
 MASK_COLUMNS = ("mask", "mask_path", "mask_file")
 
 
-def read_listed(tables: Sequence[Table]) -> list[Entry]:
+def read_listed(tables: Sequence[Table], patients_of: Callable[[Table], list[str]]) -> list[Entry]:
     """From tables that have a path in each row."""
     entries: dict[Path, Entry] = {}
     kinds: dict[Path, tuple[bool, bool]] = {}
@@ -26,8 +27,9 @@ def read_listed(tables: Sequence[Table]) -> list[Entry]:
             raise FedmoreError(
                 f"{table.path} has the column {strays[0]}.", "Call it mask, or remove it."
             )
-        for row in table.rows:
-            new = _entry(row)
+        for row, patient in zip(table.rows, patients_of(table), strict=True):
+            path = listed_file(row, "path")
+            new = Entry(path, patient, study_of(row), view_of(row), stated_split(row))
             entry = entries.setdefault(new.path.resolve(), new)
             if replace(entry, path=new.path, boxes=[], masks=[]) != new:
                 raise FedmoreError(
@@ -36,7 +38,7 @@ def read_listed(tables: Sequence[Table]) -> list[Entry]:
                     "Make its rows agree.",
                 )
             box = box_of(row, numbers)
-            mask = next((_file(row, c) for c in MASK_COLUMNS if row.cells.get(c)), None)
+            mask = next((listed_file(row, c) for c in MASK_COLUMNS if row.cells.get(c)), None)
             kind = bool(box), bool(mask)
             if any(kind) and kinds.setdefault(entry.path, kind) != kind:
                 raise FedmoreError(
@@ -62,6 +64,12 @@ def view_of(row: Row) -> ViewName:
     return name.or_else(ViewName(side))
 
 
+def patient_of(row: Row, column: str) -> str:
+    """As it is written, which is how results must give it."""
+    written = (row.cells[name] for name in patient_columns(row.table, column))
+    return next(filter(patient_name, written), "")
+
+
 def study_of(row: Row) -> str:
     return next((row.cells[c] for c in ("studyuid", "study_uid", "study") if c in row.cells), "")
 
@@ -84,25 +92,3 @@ def box_of(row: Row, numbers: Numbers) -> Marked | None:
             f"{row.place}: the box has no size.", "Give it in pixels, not in shares."
         )
     return Marked(x, y, width, height, middle, depth, row.place)
-
-
-def _entry(row: Row) -> Entry:
-    path = _file(row, "path")
-    known = (
-        Entry(path, stated_patient(row))
-        if stated_patient(row)
-        else unlisted_entry(path, row.path.parent)
-    )
-    return Entry(path, known.patient, study_of(row) or known.study, view_of(row), stated_split(row))
-
-
-def _file(row: Row, column: str) -> Path:
-    if not row.cells[column]:
-        raise FedmoreError(f"{row.place}: the {column} is empty.", "Repeat it in every row.")
-    path = row.path.parent / row.cells[column].replace("\\", "/")
-    if not path.is_file():
-        raise FedmoreError(
-            f"{row.place}: there is no file {row.cells[column]!r:.200}.",
-            f"Paths start from {row.path.parent}, and letter case matters.",
-        )
-    return path

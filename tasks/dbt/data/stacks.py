@@ -2,21 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import nibabel
 import numpy as np
-from PIL import ExifTags, Image
-from pydicom import Dataset
 
+from tasks.dbt.data.kinds import require_breast_image
 from tasks.dbt.data.names import ViewName
-from tasks.intake import dicom, images
-from tasks.intake.decoding import Frame, Slice, Vector, check_size, reading
-from tasks.intake.nifti import is_nifti
-
-_NIFTI_UNITS_MM = {"meter": 1000, "micron": 0.001}
-_TURNED_BY_EXIF = {5, 6, 7, 8}
+from tasks.intake.decoding import Frame, Plane, Slice, UnfitError, Vector, check_spacing, reading
+from tasks.intake.images import dicom, is_image, nifti, pictures
+from tasks.intake.images.frames import checked
 
 
 @dataclass(frozen=True)
@@ -32,15 +27,18 @@ class Stack:
     is_dicom_volume: bool = False
     is_one_slice: bool = False
     """Whether it is part of a volume that has a file for each slice."""
-    step: Vector | None = None
-    """From one slice to the next, in the patient's coordinates."""
+    affine: nifti.Affine | None = None
+    """If the file says where it lies."""
+
+    @property
+    def step(self) -> Vector | None:
+        """From one slice to the next, in the patient's coordinates."""
+        return self.affine[:3, 2] if self.affine is not None and self.shape[0] > 1 else None
 
     def frames(self) -> Iterator[Frame]:
         with reading(self.path):
             count = 0
-            for frame in self.decode():
-                if not np.isfinite(frame).all():
-                    raise ValueError("it holds values that are not numbers")
+            for frame in checked(self.path, self.decode()):
                 count += 1
                 yield frame
             if count != self.shape[0]:
@@ -48,78 +46,88 @@ class Stack:
 
 
 def is_stack(path: Path) -> bool:
-    return is_nifti(path) or images.is_image(path)
+    return nifti.is_nifti(path) or is_image(path)
 
 
-def open_stack(path: Path) -> Stack:
+def open_stack(path: Path, is_mask: bool = False) -> Stack:
     """Reads the header alone."""
     with reading(path):
-        opener = _nifti if is_nifti(path) else _dicom if dicom.is_dicom(path) else _picture
-        stack = opener(path)
-        check_size(*stack.shape)
+        if nifti.is_nifti(path):
+            stack = _nifti(path, is_mask)
+        else:
+            stack = _dicom(path, is_mask) if dicom.is_dicom(path) else _picture(path)
+        if stack.pixel_mm and not is_mask:
+            check_spacing(*stack.pixel_mm)
         return stack
 
 
-def _dicom(path: Path) -> Stack:
-    header = dicom.read_header(path)
-    if "Rows" not in header:
-        raise ValueError("it is not DICOM, or holds no pixels")
-    count = int(header.get("NumberOfFrames") or 1)
-    spacing = _measure(header, "PixelSpacing") or header.get("ImagerPixelSpacing")
-    first, last = dicom.read_plane(header, 0), dicom.read_plane(header, count - 1)
-    step = (last.origin - first.origin) / max(count - 1, 1) if first and last else np.zeros(3)
-    stated = _measure(header, "SpacingBetweenSlices") or _measure(header, "SliceThickness")
+def _dicom(path: Path, is_mask: bool) -> Stack:
+    file = dicom.open_dicom(path)
+    header, count = file.header, file.pixels.shape[0]
+    if not is_mask:
+        require_breast_image(header, count)
+    sign = 1 if is_mask else dicom.brightness(header)
+    planes = [plane for index in range(count) if (plane := dicom.read_plane(header, index))]
+    affine = _affine(planes) if len(planes) == count else None
+    measures = (
+        dicom.frame_value(header, 0, "PixelMeasuresSequence", keyword)
+        for keyword in ("SpacingBetweenSlices", "SliceThickness")
+    )
+    stated = abs(float(next(filter(None, measures), 1)))
     return Stack(
         path,
-        (count, header.Rows, header.Columns),
-        lambda: map(_without_padding, dicom.stream_slices(path)),
-        pixel_mm=(float(spacing[0]), float(spacing[1])) if spacing and min(spacing) > 0 else None,
-        slice_mm=float(np.linalg.norm(step)) or abs(float(stated or 1)),
-        name=ViewName.of_header(header),
+        file.pixels.shape,
+        lambda: (_without_padding(entry, sign) for entry in file.slices()),
+        pixel_mm=dicom.pixel_spacing(header, 0),
+        slice_mm=stated if affine is None or count == 1 else float(np.linalg.norm(affine[:3, 2])),
+        name=ViewName.of_header(header).or_else(ViewName.of_path(path)),
         patient=str(header.get("PatientID") or "").strip(),
         study=str(header.get("StudyInstanceUID") or ""),
         is_dicom_volume=count > 1,
-        is_one_slice=count == 1 and first is not None,
-        step=step if step.any() else None,
+        is_one_slice=count == 1 and bool(planes),
+        affine=affine,
     )
 
 
-def _measure(header: Dataset, keyword: str) -> Any:
-    return dicom.frame_value(header, 0, "PixelMeasuresSequence", keyword)
-
-
-def _without_padding(entry: Slice) -> Frame:
-    lowest = entry.pixels.min(where=~np.asarray(entry.padding), initial=entry.pixels.max())
-    return np.where(entry.padding, lowest, entry.pixels)
-
-
-def _nifti(path: Path) -> Stack:
-    # Kept open, since a compressed file would otherwise be read from its start for each slice.
-    image: Any = nibabel.load(path, keep_file_open=True)
-    if any(side > 1 for side in image.shape[3:]) or len(image.shape) < 2:
-        raise ValueError(f"it has the shape {image.shape}, and is not one volume")
-    columns, rows, count = (*image.shape, 1)[:3]
-    if count > min(rows, columns):
-        raise ValueError(
-            f"it has the shape {image.shape}, where columns, rows and slices are wanted"
+def _affine(planes: list[Plane]) -> nifti.Affine | None:
+    """None if the frames all claim one place."""
+    steps = np.diff([plane.origin for plane in planes], axis=0)
+    if len(steps) and not steps.any():
+        return None
+    step = steps.mean(0) if len(steps) else planes[0].normal
+    if (steps @ step <= 0).any():
+        raise UnfitError(
+            "its frames do not follow each other in space",
+            "Export it again, with its slices in order and each of them once.",
         )
-    voxels = image.dataobj.reshape((columns, rows, count))
-    unit = _NIFTI_UNITS_MM.get(image.header.get_xyzt_units()[0], 1)
-    across, down, through = (unit * float(z) for z in (*image.header.get_zooms(), 1)[:3])
+    return nifti.affine_of(planes[0], step)
+
+
+def _without_padding(entry: Slice, sign: int) -> Frame:
+    pixels = sign * entry.pixels
+    lowest = pixels.min(where=~np.asarray(entry.padding), initial=pixels.max())
+    return np.where(entry.padding, lowest, pixels)
+
+
+def _nifti(path: Path, is_mask: bool) -> Stack:
+    file = nifti.open_nifti(path)
+    if file.shape[0] > min(file.shape[1:]) and not is_mask:
+        raise UnfitError(
+            f"it has the shape {file.shape[::-1]}, where columns, rows and slices are wanted",
+            "Save it with its slices along the last axis.",
+        )
+    across, down, through = np.linalg.norm(file.affine[:3, :3], axis=0).tolist()
     return Stack(
         path,
-        (count, rows, columns),
-        lambda: (np.asarray(voxels[:, :, k], np.float32).T for k in range(count)),
+        file.shape,
+        file.frames,
         pixel_mm=(down, across),
-        slice_mm=through or 1,
-        name=ViewName.of_file_name(path.name),
+        slice_mm=through,
+        name=ViewName.of_path(path),
+        affine=file.affine if file.is_placed else None,
     )
 
 
 def _picture(path: Path) -> Stack:
-    with Image.open(path, formats=images.FORMATS) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation) in _TURNED_BY_EXIF
-        rows, columns = image.size if turned else image.size[::-1]
-        shape = getattr(image, "n_frames", 1), rows, columns
-    name = ViewName.of_file_name(path.name)
-    return Stack(path, shape, lambda: images.picture_frames(path), name=name)
+    _, shape, _ = pictures.picture_header(path)
+    return Stack(path, shape, partial(pictures.picture_frames, path), name=ViewName.of_path(path))

@@ -15,7 +15,7 @@ from pydicom.uid import BreastTomosynthesisImageStorage, JPEG2000Lossless, gener
 import fedmore
 from tasks.dbt.data.names import CODES, ViewName
 from tasks.dbt.synthetic.imaging import BITS
-from tasks.intake.dicom import build_dataset, decimals
+from tasks.intake.images.dicom import build_dataset, decimals
 
 _MEANINGS = {"cc": "cranio-caudal", "mlo": "medio-lateral oblique"}
 _KIND = ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "NONE"]

@@ -11,8 +11,9 @@ import torch
 from fedmore.errors import FedmoreError
 from site_agent.predict import predict
 from tasks.base import Output
-from tasks.catalogue import Unusable
-from tasks.ct.data import fit, read_ct, why_not_axial_ct
+from tasks.catalogue import Skipped, Unusable
+from tasks.ct.data import fit, read_ct
+from tasks.ct.listing import axial_dicom
 from tasks.ct.operators import dose
 from tasks.registry import load_task
 from tests.support.ct import SMALL, untrained_model
@@ -142,7 +143,7 @@ def test_real_slices_are_used_and_real_reformats_are_not(real_data):
         "barre/CT_JPEG70.dcm",
         "pydicom/eCT_Supplemental.dcm",
     ):
-        assert why_not_axial_ct(real_data / "dicom_samples" / name)
+        assert isinstance(axial_dicom(real_data / "dicom_samples" / name), Skipped)
 
 
 def reconstruct(tmp_path, path, image_format=None):

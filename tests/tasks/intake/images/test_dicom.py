@@ -13,8 +13,9 @@ from pydicom.encaps import encapsulate
 from pydicom.uid import JPEGLosslessSV1, RLELossless
 
 from fedmore.errors import FedmoreError
-from tasks.intake import dicom
 from tasks.intake.images import is_image, read_frames
+from tasks.intake.images.dicom import open_dicom
+from tasks.intake.images.series import group_series, in_order
 from tests.support.dicom import write_dicom
 
 PIXELS = np.arange(12, dtype=np.uint16).reshape(3, 4)
@@ -25,6 +26,15 @@ def item(**elements):
     dataset = Dataset()
     dataset.update(elements)
     return [dataset]
+
+
+def stored(path):
+    return np.stack(list(open_dicom(path).pixels.frames()))
+
+
+def read_series(*paths):
+    files = map(open_dicom, paths)
+    return [entry for _, entry in in_order((f, entry) for f in files for entry in f.slices())]
 
 
 def test_real_samples_decode_to_their_listed_pixels_or_are_refused_with_the_cause(real_data):
@@ -38,7 +48,7 @@ def test_real_samples_decode_to_their_listed_pixels_or_are_refused_with_the_caus
         except FedmoreError as error:
             refused[path.name[:8]] = error.problem
             continue
-        digest = hashlib.sha256(dicom.stored_pixels(path)[1].astype("<i4").tobytes()).hexdigest()
+        digest = hashlib.sha256(stored(path).astype("<i4").tobytes()).hexdigest()
         lossy = any(word in entry["path"] for word in ("J2KI", "JLSN", "JPLY", "CT0012"))
         assert lossy or digest.startswith(entry["pixels_sha256_int32le"]), path
     assert refused.keys() == {"CT_Impli"}
@@ -86,7 +96,7 @@ def write_lossless_jpeg(path, pixels, bits, photometric="MONOCHROME2", damage=b"
 )
 def test_lossless_jpeg(tmp_path, pixels, bits, photometric):
     path = write_lossless_jpeg(tmp_path / "image", pixels, bits, photometric)
-    assert np.array_equal(dicom.stored_pixels(path)[1][0], pixels)
+    assert np.array_equal(stored(path)[0], pixels)
 
 
 def test_a_damaged_jpeg_header_is_an_error_and_does_not_end_the_process(tmp_path):
@@ -117,7 +127,7 @@ def test_an_enhanced_object_is_rescaled_frame_by_frame_and_put_in_order(tmp_path
         "SharedFunctionalGroupsSequence": shared,
     }
     path = write_dicom(tmp_path / "enhanced", np.stack([PIXELS] * 3), **groups)
-    assert [frame[0, 1] for frame in read_frames(path)] == [101, 201, 301]
+    assert [entry.pixels[0, 1] for entry in read_series(path)] == [101, 201, 301]
 
 
 def write_slice(path, shade, position, orientation=SAGITTAL, **elements):
@@ -134,11 +144,12 @@ def test_slices_are_ordered_by_geometry_and_a_localizer_stands_apart(tmp_path):
         for number, shade in enumerate([2, 0, 3, 1])
     ]
     localizer = write_slice(tmp_path / "localizer", 9, [0, 0, 0], orientation=[1, 0, 0, 0, 0, -1])
-    assert dicom.group_series([*paths, localizer]) == [paths, [localizer]]
-    found = [(entry.pixels[0, 0], entry.plane.depth) for _, entry in dicom.read_series(paths)]
+    groups = group_series(map(open_dicom, [*paths, localizer]))
+    assert [[file.path for file in group] for group in groups] == [paths, [localizer]]
+    found = [(entry.pixels[0, 0], entry.plane.depth) for entry in read_series(*paths)]
     assert found == [(0, 0), (1, 2), (2, 4), (3, 6)]
     with pytest.raises(FedmoreError, match="same position"):
-        dicom.read_series([*paths, write_slice(tmp_path / "copy", 0, [0, 0, 1])])
+        read_series(*paths, write_slice(tmp_path / "copy", 0, [0, 0, 1]))
 
 
 def absurd_png(path):
