@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from numpy.random import Generator
@@ -27,6 +28,9 @@ class Angiography(LayeredTask[AngiographySettings]):
 
     def scan(self, path: Path) -> Catalogue:
         return scan_labelled_images(path, LABELS, self.settings.patient)
+
+    def preparation(self) -> dict[str, Any]:
+        return {"reader": 2}
 
     def prepare(self, record: Record) -> Iterator[Tensors]:
         target = torch.tensor([float(LABELS.index(record.fields["label"]))])

@@ -1,9 +1,11 @@
 """What all image formats share: their slices and limits, and how a failure is told."""
 
+import gzip
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +22,8 @@ MAX_SIDE = 8192
 MAX_PIXELS = 2**30
 """In all the frames of one file."""
 _PIXEL_MM = (0.01, 20)
+_MOST_DEFLATED = 1032
+"""No gzip file holds more than this many times its size."""
 
 # Decoders warn of quirks that do not touch the pixels. No filter can be set for one thread alone.
 warnings.filterwarnings("ignore", module=r"(nibabel|PIL|pydicom)\b")
@@ -68,6 +72,15 @@ def check_size(frames: int, height: int, width: int) -> None:
             f"it claims {frames} frame(s) of {width}x{height} pixels, past the limit of "
             f"{MAX_SIDE} a side and {MAX_PIXELS:,} in all"
         )
+
+
+def open_plain_or_gzipped(path: Path) -> BufferedIOBase:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def most_bytes(path: Path) -> int:
+    """That such a file can hold."""
+    return path.stat().st_size * (_MOST_DEFLATED if path.suffix.lower() == ".gz" else 1)
 
 
 def check_spacing(*millimetres: float) -> None:

@@ -1,9 +1,11 @@
 """Digits as files hold them: in pairs of IDX files, or as pictures."""
 
 import gzip
+import hashlib
 import math
 import re
 import struct
+import threading
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
@@ -16,18 +18,21 @@ from torch import Tensor
 
 from fedmore.errors import FedmoreError
 from tasks.catalogue import SYNTHETIC_MARKER, Catalogue, Record, Skipped, Split
-from tasks.intake.decoding import MAX_PIXELS
+from tasks.intake.decoding import MAX_PIXELS, most_bytes, open_plain_or_gzipped, reading
 from tasks.intake.files import files_under, require_folder
-from tasks.intake.images import read_frames, resize
+from tasks.intake.images import resize
+from tasks.intake.images.copies import require_agreement
+from tasks.intake.images.frames import open_frames
+from tasks.intake.images.modality import require_modality
 
 SIDE = 28
 LABELS = tuple("0123456789")
 
 _BOX = 20
 _SPLITS: dict[str, Split] = {"train": "train", "val": "validation", "t10k": "test", "test": "test"}
-
-
 _UNSIGNED_BYTES = b"\0\0\x08"
+_READING = threading.Lock()
+"""Or each thread would read the whole file for its first image."""
 
 
 def scan_idx_files(root: Path) -> Catalogue:
@@ -41,7 +46,18 @@ def scan_idx_files(root: Path) -> Catalogue:
                 skipped.append(Skipped(path, f"{used.name} is used in its place"))
         elif path.name != SYNTHETIC_MARKER:
             skipped.append(Skipped(path, "not an IDX file of images or labels"))
-    if not (records := [record for name in pairs for record in _records(name, pairs[name])]):
+    records: list[Record] = []
+    firsts: dict[bytes, Record] = {}
+    for name in sorted(pairs, key=len):
+        if not (own := list(_records(name, pairs[name]))):
+            continue
+        digest = hashlib.sha256(read_idx(own[0].path, SIDE, SIDE).data).digest()
+        if (first := firsts.setdefault(digest, own[0])) is own[0]:
+            records += own
+        else:
+            require_agreement([first, own[0]])
+            skipped.append(Skipped(own[0].path, f"a copy of {first.path}"))
+    if not records:
         raise FedmoreError(
             f"{root} holds no digits.",
             "It needs IDX files such as train-images-idx3-ubyte and train-labels-idx1-ubyte.",
@@ -74,7 +90,10 @@ def scaled(images: Tensor) -> Tensor:
 
 def digit_in_picture(path: Path) -> NDArray[np.uint8]:
     """As MNIST has them: light on dark, fitted to 20x20, with the centre of mass in the middle."""
-    frame = read_frames(path)[0]
+    header, frames = open_frames(path)
+    with reading(path):
+        require_modality(header, (), "pictures of digits")
+    frame, *_ = frames
     ink = np.abs(frame - np.median(np.r_[frame[0], frame[-1], frame[:, 0], frame[:, -1]]))
     if not ink.any():
         raise FedmoreError(f"The image {path} is blank.", "Give a picture of one digit.")
@@ -100,7 +119,8 @@ def is_idx(path: Path) -> bool:
 
 
 def read_idx(path: Path, *item_shape: int) -> NDArray[np.uint8]:
-    values = _read(path, path.stat().st_ctime_ns)
+    with _READING:
+        values = _read(path, path.stat().st_ctime_ns)
     if values.shape[1:] != item_shape:
         wanted = f"images of {item_shape[0]}x{item_shape[1]}" if item_shape else "labels"
         raise FedmoreError(f"{path} has the shape {values.shape}.", f"It should hold {wanted}.")
@@ -112,18 +132,18 @@ def write_idx(path: Path, values: NDArray[np.uint8]) -> None:
     path.write_bytes(header + values.tobytes())
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=4)
 def _read(path: Path, _changed_at: int) -> NDArray[np.uint8]:
     """Remembered, since a file is asked for once for each of its images."""
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with open_plain_or_gzipped(path) as file:
             magic, dimensions = struct.unpack("3sB", file.read(4))
             if magic != _UNSIGNED_BYTES or not dimensions:
                 raise ValueError("it is not an IDX file of bytes")
             shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
             if (size := math.prod(shape)) > MAX_PIXELS:
                 raise ValueError(f"it claims the shape {shape}, past {MAX_PIXELS:,} values")
-            if len(content := file.read(size + 1)) != size:
+            if size > most_bytes(path) or len(content := file.read(size + 1)) != size:
                 raise ValueError(f"its length does not fit the shape {shape} in its header")
     except (ValueError, EOFError, gzip.BadGzipFile, struct.error, zlib.error) as error:
         raise FedmoreError(

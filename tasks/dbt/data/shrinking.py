@@ -53,6 +53,11 @@ def find_breast(stack: Stack, slabs: Frame, pixel_mm: float) -> NDArray[np.bool_
     """The largest region above the air. Labels, markers and a film's thin borders fall away."""
     shadow, step = slabs.max(0), max(round(_OUTLINE_MM / pixel_mm), 1)
     coarse = shadow[::step, ::step]
+    if _is_negative(coarse):
+        raise FedmoreError(
+            f"{stack.path} is bright where air should be, so it is a negative or a crop.",
+            "Export the whole image, with the air black.",
+        )
     low, high = np.percentile(coarse, [2, 99])
     above = ndimage.binary_fill_holes(coarse > low + _ABOVE_AIR * (high - low))
     size = max(round(_THINNEST_MM / (step * pixel_mm)), 1)
@@ -63,3 +68,13 @@ def find_breast(stack: Stack, slabs: Frame, pixel_mm: float) -> NDArray[np.bool_
     # Opening takes the nipple's tip too, which this gives back.
     breast = ndimage.binary_dilation(breast, iterations=size // 2 + 1, mask=above)
     return np.asarray(breast.repeat(step, 0).repeat(step, 1)[: len(shadow), : shadow.shape[1]])
+
+
+def _is_negative(shadow: Frame) -> bool:
+    """Air takes up most of the rim. That is taken a little way in, past a film's borders."""
+    inset = min(shadow.shape) // 20
+    inner = shadow[inset : len(shadow) - inset, inset : shadow.shape[1] - inset]
+    low, high = np.percentile(inner, [2, 98])
+    rim = np.concatenate([inner[0], inner[-1], inner[:, 0], inner[:, -1]])
+    bright, dark = np.mean(rim > high - (high - low) / 10), np.mean(rim < low + (high - low) / 10)
+    return bool(bright > max(0.4, 1.5 * dark))

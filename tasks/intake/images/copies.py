@@ -49,7 +49,7 @@ def without_copies(
         if is_blank and group[0].position:
             continue  # Any two scans may have a slice of air in the same place.
         first, *others = (by_path[source.path] for source in sorted(group, key=_original_first))
-        _require_agreement([first, *others])
+        require_agreement([first, *others])
         for other in others:
             # Some exports repeat an image for each of its lesions.
             marks = [(r.fields.get("boxes"), r.companions) for r in (first, other)]
@@ -71,7 +71,7 @@ def _original_first(source: Source) -> tuple[bool, Path, str]:
     return source.is_lossy, source.path.parent, source.path.name.replace(".", "\0")
 
 
-def _require_agreement(copies: list[Record]) -> None:
+def require_agreement(copies: list[Record]) -> None:
     kinds = {(record.fields.get("label"), record.split): record for record in reversed(copies)}
     for other, first in combinations(kinds.values(), 2):
         other_label = first.fields.get("label") != other.fields.get("label")

@@ -4,6 +4,7 @@ import imagecodecs
 from pydicom import uid
 from pydicom.pixels.decoders.base import DecodeRunner, get_decoder
 
+END_OF_IMAGE = b"\xff\xd9"
 NAME = "imagecodecs"
 DECODER_DEPENDENCIES = dict.fromkeys(
     (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1), (NAME,)
@@ -23,6 +24,8 @@ def is_available(syntax: str) -> bool:
 
 
 def decode(frame: bytes, runner: DecodeRunner) -> bytes:
+    if END_OF_IMAGE not in frame:
+        raise ValueError("it is cut short")  # The decoder would make up the rest.
     # Colour is left as it is stored, for pydicom to convert.
     colour = "RGB" if runner.samples_per_pixel == 3 else None
     pixels = imagecodecs.jpeg8_decode(frame, colorspace=colour, outcolorspace=colour)

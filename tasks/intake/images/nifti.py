@@ -1,6 +1,5 @@
 """NIfTI volumes, laid out as DICOM would have them."""
 
-import gzip
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,17 @@ from numpy.typing import NDArray
 
 from fedmore.errors import FedmoreError
 from fedmore.system.files import write_atomically
-from tasks.intake.decoding import Frame, Plane, Slice, UnfitError, Vector, check_size, reading
+from tasks.intake.decoding import (
+    Frame,
+    Plane,
+    Slice,
+    UnfitError,
+    Vector,
+    check_size,
+    most_bytes,
+    open_plain_or_gzipped,
+    reading,
+)
 
 Affine = NDArray[np.floating]
 """From a voxel's column, row and slice to DICOM's millimetres."""
@@ -22,8 +31,6 @@ Affine = NDArray[np.floating]
 _TO_DICOM = np.diag([-1.0, -1.0, 1.0, 1.0])
 """NIfTI's x and y point right and forward, and DICOM's the other way. It is its own inverse."""
 _UNITS_MM = {"meter": 1000, "micron": 0.001}
-_MOST_DEFLATED = 1032
-"""No gzip file holds more than this many times its size."""
 _SHORT = "it holds fewer voxels than it claims"
 
 
@@ -41,7 +48,7 @@ class NiftiFile:
         """In one pass and to the file's end, where gzip has its checksum."""
         proxy, (count, rows, columns) = self.proxy, self.shape
         size = rows * columns * proxy.dtype.itemsize
-        with gzip.open(self.path) if _is_gzipped(self.path) else self.path.open("rb") as file:
+        with open_plain_or_gzipped(self.path) as file:
             file.seek(proxy.offset)
             for _ in range(count):
                 if len(content := file.read(size)) < size:
@@ -79,8 +86,7 @@ def open_nifti(path: Path) -> NiftiFile:
             raise ValueError("its voxels are not real numbers")
         columns, rows, count = map(int, (*image.shape, 1)[:3])
         check_size(count, rows, columns)
-        room = path.stat().st_size * (_MOST_DEFLATED if _is_gzipped(path) else 1)
-        if proxy.offset + math.prod(image.shape) * proxy.dtype.itemsize > room:
+        if proxy.offset + math.prod(image.shape) * proxy.dtype.itemsize > most_bytes(path):
             raise ValueError(_SHORT)
         is_placed = bool(header["sform_code"] or header["qform_code"])
         return NiftiFile(path, (count, rows, columns), _affine(header), is_placed, proxy)
@@ -100,10 +106,6 @@ def _affine(header: Any) -> Affine:
     millimetres = np.diag([unit, unit, unit, 1]) @ _TO_DICOM @ affine
     # The header has single precision, whose error a change of unit would bring into view.
     return np.asarray(millimetres if unit == 1 else millimetres.round(5))
-
-
-def _is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
 
 
 def affine_of(first: Plane, step: Vector) -> Affine:

@@ -12,13 +12,14 @@ from PIL.ImageFile import ImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from tasks.intake.decoding import Frame, check_size
+from tasks.intake.images.jpeg_plugin import END_OF_IMAGE
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff"}
 
 _FORMATS = ("PNG", "JPEG", "TIFF")
 _TURNED_BY_EXIF = {5, 6, 7, 8}
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
-_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+_START_OF_SCAN = b"\xff\xda"
 _BLOCK = 2**14
 _Tag = ExifTags.Base
 
@@ -107,7 +108,7 @@ def _check_jpeg(path: Path, image: Image.Image) -> None:
     """It has no checksum, and zeros decode as well as any other bytes."""
     # The segments before the pixels may hold a thumbnail, with markers of its own.
     content = path.read_bytes()
-    if content.find(_END_OF_IMAGE, content.find(_START_OF_SCAN, _segment_bytes(image))) < 0:
+    if content.find(END_OF_IMAGE, content.find(_START_OF_SCAN, _segment_bytes(image))) < 0:
         raise ValueError("it is cut short")
 
 

@@ -1,6 +1,7 @@
 """From DICOM, NIfTI and sinograms, and back."""
 
 import subprocess
+from unittest.mock import patch
 
 import nibabel
 import numpy as np
@@ -15,52 +16,15 @@ from tasks.catalogue import Skipped, Unusable
 from tasks.ct.data import fit, read_ct
 from tasks.ct.listing import axial_dicom
 from tasks.ct.operators import dose
+from tasks.inspection import inspect
+from tasks.intake.images.dicom import build_dataset
 from tasks.registry import load_task
-from tests.support.ct import SMALL, untrained_model
-from tests.support.dicom import write_dicom
+from tests.support.ct import BONE_AT, SMALL, untrained_model, write_ct, write_volume
 from tests.support.programs import require
 
 FINE = {"size": 64, "angles": 200, "detectors": 128, "photons": 1e8}
 TASK = load_task(SMALL | FINE)
 GEOMETRY = TASK.settings.geometry
-BONE_AT = np.array([-40.0, 70.0])
-"""Towards the patient's left and back, in millimetres."""
-
-
-def units_at(x, y):
-    water = np.where(np.hypot(x - 10, y - 50) < 90, 0, -1000)
-    return np.where(np.hypot(x - BONE_AT[0], y - BONE_AT[1]) < 12, 1000, water)
-
-
-def write_ct(path, height=0, spacing=(2.0, 1.0), shape=(110, 200), **elements):
-    y, x = (
-        np.indices(shape) * np.array(spacing)[:, None, None] + np.array([-60, -90])[:, None, None]
-    )
-    stored = (units_at(x, y) + 1024).astype(np.uint16)
-    stored[:3] = 63536
-    header = {
-        "Modality": "CT",
-        "PatientID": "p1",
-        "PatientName": "Müller^Zoë",
-        "SpecificCharacterSet": "ISO_IR 100",
-        "StudyInstanceUID": "1.2.3",
-        "SeriesInstanceUID": "1.2.3.4",
-        "ImagePositionPatient": [-90, -60, height],
-        "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
-        "PixelSpacing": list(spacing),
-        "RescaleSlope": 1,
-        "RescaleIntercept": -1024,
-        "PixelPaddingValue": 63536,
-    }
-    return write_dicom(path, stored, **header | elements)
-
-
-def write_volume(path, flipped=False):
-    x, y, _ = np.indices((100, 110, 3)) * 2.0 + np.array([-90, -60, 0])[:, None, None, None]
-    affine = np.array([[-2.0, 0, 0, 90], [0, -2, 0, 60], [0, 0, 5, 0], [0, 0, 0, 1]])
-    image = nibabel.Nifti1Image(units_at(x, y).astype(np.int16), affine)
-    nibabel.save(image.as_reoriented([[2, -1], [0, 1], [1, -1]]) if flipped else image, path)
-    return path
 
 
 def bone_in(units, plane):
@@ -226,3 +190,35 @@ def test_uneven_slices_are_not_forced_into_nifti(tmp_path):
     for height in (0, 5, 20):
         write_ct(tmp_path / "chest" / str(height), height)
     assert "unevenly spaced" in reconstruct(tmp_path, tmp_path / "chest", "nifti").reason
+
+
+def test_a_derived_series_keeps_the_issuer_of_its_patients_identifier(tmp_path):
+    qualifiers = [build_dataset(UniversalEntityID="Klinikum Süd")]
+    write_ct(
+        tmp_path / "chest" / "1",
+        IssuerOfPatientID="Süd",
+        IssuerOfPatientIDQualifiersSequence=qualifiers,
+    )
+    reconstruct(tmp_path, tmp_path / "chest")
+    made = pydicom.dcmread(tmp_path / "out" / "1" / "0001.dcm")
+    assert (made.PatientID, made.IssuerOfPatientID) == ("p1", "Süd")
+    assert made.IssuerOfPatientIDQualifiersSequence[0].UniversalEntityID == "Klinikum Süd"
+
+
+def test_a_damaged_file_does_not_cost_the_others_their_results(tmp_path):
+    write_ct(tmp_path / "chest" / "1.dcm")
+    (tmp_path / "chest" / "2.dcm").write_bytes(b"not DICOM")
+    refusal, row = predict(untrained_model(), [tmp_path / "chest"], Output(tmp_path / "out"))
+    assert (type(refusal), refusal.path.name, row["slices"]) == (Unusable, "2.dcm", 1)
+    found = inspect(TASK, TASK.scan(tmp_path / "chest"))
+    assert [entry.path.name for entry in (*found.usable, *found.unreadable)] == ["1.dcm", "2.dcm"]
+
+
+def test_a_header_is_parsed_once_to_list_it_and_once_to_reconstruct_it(tmp_path):
+    for height in range(3):
+        write_ct(tmp_path / "chest" / str(height), height)
+    with patch("pydicom.dcmread", wraps=pydicom.dcmread) as parse:
+        TASK.scan(tmp_path / "chest")
+        assert parse.call_count == 3
+        reconstruct(tmp_path, tmp_path / "chest")
+        assert parse.call_count == 6

@@ -10,6 +10,7 @@ from scipy import ndimage
 from fedmore.errors import FedmoreError
 from tasks.mnist.data import digit_in_picture, write_idx
 from tasks.registry import load_task
+from tests.support.dicom import write_dicom
 
 TASK = load_task({"task": "mnist"})
 IMAGES = np.random.default_rng(0).integers(256, size=(3, 28, 28), dtype=np.uint8)
@@ -77,3 +78,15 @@ def test_a_dark_digit_in_a_corner_of_a_large_picture_becomes_like_mnist(tmp_path
     digit = digit_in_picture(tmp_path / "one.png")
     assert (digit.shape, (digit == 255).sum(), (digit == 0).sum()) == ((28, 28), 80, 704)
     assert ndimage.center_of_mass(digit) == pytest.approx((14, 14), abs=0.5)
+
+
+def test_a_pair_beside_its_copy_is_used_once(folder):
+    for path in list(folder.iterdir()):
+        shutil.copy(path, folder / f"copy of {path.name}")
+    assert contents(folder) == [("test", 7), ("test", 0), ("test", 9)]
+    assert "a copy of" in TASK.scan(folder).skipped[0].reason
+
+
+def test_a_scan_of_a_patient_is_not_a_digit(tmp_path):
+    with pytest.raises(FedmoreError, match="its modality is CT"):
+        digit_in_picture(write_dicom(tmp_path / "chest.dcm", IMAGES[0], Modality="CT"))
