@@ -37,7 +37,7 @@ def filled_frames(path: Path, most: int) -> Tensor:
     with reading(path):
         header, frames, field = _patient_in(path)
         exposed = _exposed(frames, field, 2 ** header.get("BitsStored", 8))
-        frames = [(frame - frame[field].mean()) / frame[field].std() * field for frame in exposed]
+        frames = [(frame - frame[field].mean()) / frame[field].std() for frame in exposed]
         if len(frames) > 1:
             frames.sort(key=lambda frame: _dark_lines(frame, field), reverse=True)
         _require_dark_vessels(frames[0], field)

@@ -1,5 +1,7 @@
 """The part of a frame that shows the patient, as its pixels tell it from a border."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
@@ -57,22 +59,34 @@ def _low_border(frame: Frame, field: Mask, shade: float) -> Mask:
     edges = borders * ndimage.binary_dilation(hull)
     rise = ndimage.maximum_filter(frame, 2 * _EDGE_PIXELS + 1) - frame
     steep = [n for n in np.unique(edges)[1:] if np.median(rise[edges == n]) > 0.35 * contrast]
-    return np.asarray(ndimage.binary_dilation(np.isin(borders, steep)))
+    if not steep:
+        return nothing
+    # Pixels that are partly border lie along it, and where a round one touches the frame's edge.
+    return ~np.asarray(ndimage.binary_erosion(field & ~np.isin(borders, steep), np.ones((3, 3))))
 
 
 def cut_out(frames: list[Frame], field: Mask, side: int) -> tuple[list[Frame], Mask]:
-    """The square around the field, resized. The rest of that square gets the field's mean."""
+    """The square around the field, resized. The field's shades run on into the rest of it."""
     (box,) = ndimage.find_objects(field.astype(np.uint8))
-    inside = field[box]
-    spare = np.minimum(max(inside.shape), field.shape) - inside.shape
+    spare = np.minimum(max(field[box].shape), field.shape) - field[box].shape
     pads = [(extra // 2, extra - extra // 2) for extra in spare]
+    inside = np.pad(field[box], pads)
+    squares: Iterable[Frame] = (np.pad(frame[box], pads) for frame in frames)
+    if not inside.all():
+        weights = _smeared(inside.astype(np.float32)) + 1e-6
+        squares = (_filled(square, inside, weights) for square in squares)
+    return [resize(square, side, side) for square in squares], resize_mask(inside, side, side)
 
-    def cut(frame: Frame) -> Frame:
-        mean = frame[box][inside].mean()
-        filled = np.pad(np.where(inside, frame[box], mean), pads, constant_values=mean)
-        return resize(filled, side, side)
 
-    return list(map(cut, frames)), resize_mask(np.pad(inside, pads), side, side)
+def _filled(frame: Frame, field: Mask, weights: Frame) -> Frame:
+    """An even fill would leave an edge, which the network takes for a vessel."""
+    mean = frame[field].mean()
+    return np.where(field, frame, mean + _smeared((frame - mean) * field) / weights)
+
+
+def _smeared(frame: Frame) -> Frame:
+    coarse = ndimage.gaussian_filter(resize(frame, 32, 32), 2, truncate=8)
+    return resize(coarse, *frame.shape)
 
 
 def resize_mask(mask: Mask, rows: int, columns: int) -> Mask:

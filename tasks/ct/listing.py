@@ -47,10 +47,11 @@ def _source(path: Path) -> Source | Skipped:
     if nifti.is_nifti(path):
         return read_source(path)
     try:
-        found = axial_dicom(path)
+        with reading(path):
+            found = axial_dicom(path)
+            return found if isinstance(found, Skipped) else dicom_source(found)
     except FedmoreError:
         return Source(path)
-    return found if isinstance(found, Skipped) else dicom_source(found)
 
 
 def _objection(header: Dataset) -> str | None:

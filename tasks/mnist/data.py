@@ -48,8 +48,8 @@ def scan_idx_files(root: Path) -> Catalogue:
             skipped.append(Skipped(path, "not an IDX file of images or labels"))
     records: list[Record] = []
     firsts: dict[bytes, Record] = {}
-    for name in sorted(pairs, key=len):
-        if not (own := list(_records(name, pairs[name]))):
+    for prefix in sorted(pairs, key=len):
+        if not (own := list(_records(prefix, pairs[prefix]))):
             continue
         digest = hashlib.sha256(read_idx(own[0].path, SIDE, SIDE).data).digest()
         if (first := firsts.setdefault(digest, own[0])) is own[0]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fedmore.errors import FedmoreError
 from tasks.dbt.data.shrinking import shrink
 from tasks.dbt.data.stacks import Stack, open_stack
-from tasks.intake.decoding import Frame
+from tasks.intake.decoding import Frame, reading
 
 _AS_STORED = np.array([[0, 1], [1, 1], [2, 1]])
 _MOST_VOXELS_APART = 0.75
@@ -26,7 +26,8 @@ def read_masks(
     outlines = np.zeros(shape, bool)
     for path in paths:
         mask = open_stack(path, is_mask=True)
-        turn = _turn(mask, stack)
+        with reading(path):
+            turn = _turn(mask, stack)
         # It is shrunk as it is stored, so that it is never whole in memory.
         columns, rows, slices = (shape[::-1][axis] for axis in turn[:, 0])
         values = apply_orientation(shrink(_binary(mask), (slices, rows, columns)).T, turn).T

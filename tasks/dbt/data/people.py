@@ -42,8 +42,9 @@ def named_for_results(entry: Entry, root: Path) -> Entry:
 
 
 def _by_path(source: Source, root: Path) -> str:
-    """Where an export has no identifiers, its numbers may count files and not people."""
-    return source.person.study or category_name(patient_and_study(source.path, root)[0])
+    """A number that ends a file's name, as in IM0001, may only count a study's files."""
+    patient, study = patient_and_study(source.path, root)
+    return (study.endswith(patient) and source.person.study) or category_name(patient)
 
 
 def _study(entry: Entry, root: Path, identifier: str, study: str) -> str:

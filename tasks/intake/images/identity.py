@@ -161,7 +161,7 @@ def _with_true_studies(sources: Sequence[Source], places: Mapping[Path, Path]) -
 
 
 def _are_many(group: Sequence[Source]) -> bool:
-    return len({s.person.series for s in group} - {""}) >= _MANY
+    return len({s.person.study or s.person.series for s in group} - {""}) >= _MANY
 
 
 def _stand_ins(sources: Sequence[Source], places: Mapping[Path, Path], total: int) -> set[str]:

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 
 import nibabel
 import numpy as np
@@ -164,3 +165,16 @@ def test_threads_and_splits_do_not_change_a_sample(tmp_path):
         samples = pool.map(lambda r: next(TASK.prepare(replace(r, split=None))), records)
     for record, sample in zip(records, samples, strict=True):
         assert all(torch.equal(sample[k], v) for k, v in next(TASK.prepare(record)).items())
+
+
+@pytest.mark.parametrize("name", ["{person}_{year}_lcc", "{letter}/IM{year}"])
+def test_anonymous_studies_go_by_their_paths(tmp_path, name):
+    rows = []
+    for number, (person, year) in enumerate(product((7, 8), (2019, 2021))):
+        path = name.format(person=person, year=year, letter="ab"[person - 7]) + ".dcm"
+        save_volume(tmp_path / path, PIXELS[:3] * (number + 1), patient="ANONYMOUS")
+        edit(tmp_path / path, StudyInstanceUID=f"1.2.{number}")
+        rows.append([path, *[""] * 5])
+    save_table(tmp_path / "boxes.csv", COLUMNS, *rows)
+    a, b, c, d = (r.patient for r in sorted(TASK.scan(tmp_path).records, key=lambda r: r.path))
+    assert a == b != c == d
