@@ -24,6 +24,7 @@ from tasks.nn.layered import LayeredTask
 
 
 class Angiography(LayeredTask[AngiographySettings]):
+    independent_records = True
     criterion = nn.BCEWithLogitsLoss()
 
     def scan(self, path: Path) -> Catalogue:

@@ -30,6 +30,7 @@ from tasks.nn.vgg import require_weights
 
 
 class Ct(Task[CtSettings]):
+    independent_records = True
     synthetic_samples = 120
 
     def infer_settings(self, paths: Sequence[Path]) -> dict[str, Any]:

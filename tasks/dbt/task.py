@@ -31,6 +31,7 @@ from tasks.nn.vgg import require_weights
 
 
 class Dbt(Task[DbtSettings]):
+    independent_records = True
     weight_bound = 32.0
     synthetic_samples = 360
 

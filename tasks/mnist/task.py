@@ -25,6 +25,7 @@ from tasks.nn.layered import LayeredTask
 
 
 class Mnist(LayeredTask[MnistSettings]):
+    independent_records = True
     weight_bound = 64.0  # Under momentum, or on skewed labels, its weights pass the usual 8.
     criterion = nn.CrossEntropyLoss()
     synthetic_samples = 6000
