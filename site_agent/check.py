@@ -20,6 +20,8 @@ from site_agent.policy.offers import renew_offer
 from site_agent.settings import SiteSettings
 from site_agent.training.device import choose_device, describe_device
 from tasks.inspection import inspect
+from tasks.intake.tables.folder import reading_once
+from tasks.preparation import Progress
 
 MAX_CLOCK_ERROR_SECONDS = 300
 SPARE_BYTES = 2**30
@@ -40,13 +42,13 @@ class Finding:
     remedy: str = ""
 
 
-def check_site(home: SiteHome) -> Iterator[Finding]:
+def check_site(home: SiteHome, progress: Progress | None = None) -> Iterator[Finding]:
     first = _attempt("settings", lambda: _check_settings(home))
     yield first
     if first.outcome == Outcome.FAILED:
         return
     settings = home.read_settings()
-    checks, route = _Checks(home, settings), Route(settings.coordinator, settings.proxy)
+    checks, route = _Checks(home, settings, progress), Route(settings.coordinator, settings.proxy)
     yield from _in_turn(
         {
             "certificate": checks.certificate,
@@ -61,6 +63,7 @@ def check_site(home: SiteHome) -> Iterator[Finding]:
         yield _attempt("data", partial(checks.data, name))
     if not settings.data:
         yield Finding("data", Outcome.FAILED, "None is offered.", "Run 'fedmore site add'.")
+    yield _attempt("vault", lambda: f"Intact, with {home.vault.verify():,} entries.")
     yield _attempt("disk", checks.disk)
     yield _attempt("device", lambda: describe_device(choose_device(settings.device)))
     yield _attempt("audit", lambda: f"Intact, to entry {audit.verify(home.folder).entries:,}.")
@@ -98,7 +101,8 @@ def _in_turn(steps: dict[str, Check], then: dict[str, Check]) -> Iterator[Findin
 
 
 class _Checks:
-    def __init__(self, home: SiteHome, settings: SiteSettings) -> None:
+    def __init__(self, home: SiteHome, settings: SiteSettings, progress: Progress | None) -> None:
+        self._progress = progress
         self._home = home
         self._settings = settings
         self._unprepared_bytes = 0
@@ -144,10 +148,11 @@ class _Checks:
         return f"{own}; {agreed}."
 
     def data(self, name: str) -> str:
-        renew_offer(self._home, name)
-        source = self._home.read_settings().data[name]
-        task, catalogue = survey(self._home, name, source)
-        found = inspect(task, catalogue)
+        with reading_once():
+            renew_offer(self._home, name)
+            source = self._home.read_settings().data[name]
+            task, catalogue = survey(self._home, name, source)
+        found = inspect(task, catalogue, self._progress)
         found.require_readable()
         if not self._home.vault.path(f"samples.{name}").exists():
             self._unprepared_bytes += found.prepared_bytes

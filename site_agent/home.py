@@ -98,8 +98,12 @@ class SiteHome:
                 f"Give another --name, or edit [data.{name}] in {self.settings_file}.",
             )
 
-    def write_offer(self, name: str, offer: StatedOffer) -> None:
+    def write_offer(
+        self, name: str, offer: StatedOffer, check_with: Mapping[str, Any] | None = None
+    ) -> None:
         with editing(self.settings_file) as document:
+            if check_with is not None:
+                document["data"][name]["check_with"] = check_with
             document["data"][name]["offer"] = _as_table(offer)
         self.audit.record("offer_made", dataset=name, **offer.model_dump(exclude_defaults=True))
 
@@ -112,7 +116,7 @@ class SiteHome:
             self.audit.record("data_removed", dataset=name)
             with editing(self.settings_file) as document:
                 del document["data"][name]
-            self.vault.path(f"samples.{name}").unlink(missing_ok=True)
+            self.vault.remove_samples(name)
 
     @contextmanager
     def changing_settings(self) -> Iterator[None]:

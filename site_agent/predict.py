@@ -1,14 +1,14 @@
 """Using an exported model. It is plaintext, so this needs no key and no federation."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from fedmore.errors import FedmoreError
+from fedmore.errors import FedmoreError, suggest
 from site_agent.home import SiteHome
 from site_agent.policy.past import fair_to_test
 from site_agent.policy.secrets import Secrets
@@ -16,15 +16,19 @@ from site_agent.storage.models import ModelFile
 from site_agent.training.device import choose_device
 from tasks.base import Infer, Output, Prediction, Task, Tensors
 from tasks.catalogue import Catalogue, or_unusable
-from tasks.registry import load_task
+from tasks.registry import load_task, resolve_settings
 
 
 def predict(
-    model_file: ModelFile, paths: Sequence[Path], output: Output | None = None
+    model_file: ModelFile,
+    paths: Sequence[Path],
+    output: Output | None = None,
+    reading: Mapping[str, Any] = {},
 ) -> list[Prediction]:
+    """`reading` has the user's own `site_settings`."""
     if missing := [path for path in paths if not path.exists()]:
         raise FedmoreError(f"{missing[0]} does not exist.", "Correct it, or leave it out.")
-    task, infer = load_model(model_file)
+    task, infer = load_model(model_file, reading)
     if output and "output" not in inspect.signature(task.predict).parameters:
         raise FedmoreError(
             f"The task {task.settings.task} writes no files.", "Leave out --out and --format."
@@ -37,8 +41,16 @@ def predict(
     return list(or_unusable(paths[0], results()))
 
 
-def load_model(model_file: ModelFile) -> tuple[Task[Any], Infer]:
-    task = load_task(model_file.provenance.settings)
+def load_model(model_file: ModelFile, reading: Mapping[str, Any] = {}) -> tuple[Task[Any], Infer]:
+    values = dict(model_file.provenance.settings)
+    allowed = resolve_settings(values).site_settings
+    for name, given in reading.items():
+        if name not in {"task", *allowed}:
+            raise FedmoreError(f"A model's {name} cannot be set.", suggest(name, allowed))
+        # A table of settings gains the entries given, and keeps its others.
+        own = getattr(resolve_settings({**values, name: given}), name)
+        values[name] = values.get(name, {}) | own if isinstance(own, dict) else own
+    task = load_task(values)
     device = choose_device("auto")
     model = task.build_model().to(device).eval()
     try:

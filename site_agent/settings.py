@@ -12,7 +12,7 @@ from fedmore.protocol.offers import Column, TableOffer
 from fedmore.system.address import HostPortOrOff
 from fedmore.validation import Name, Strict
 from tasks.catalogue import Catalogue
-from tasks.intake.names import PATIENT_COLUMNS, category_name, column_name
+from tasks.intake.names import IDENTIFIERS, category_name, column_name
 from tasks.registry import require_installed
 from tasks.splits import even_part
 
@@ -42,7 +42,7 @@ class StatedOffer(TableOffer):
             return entry.model_copy(update=values)
 
         named = {column_name(name): spelled(entry) for name, entry in entries.items()}
-        if identifiers := sorted(named.keys() & set(PATIENT_COLUMNS)):
+        if identifiers := sorted(named.keys() & set(IDENTIFIERS)):
             raise ValueError(f"'{identifiers[0]}' identifies patients, and cannot be offered")
         return named
 

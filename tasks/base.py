@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
@@ -51,6 +51,8 @@ class Task(ABC, Generic[Settings]):
     """No parameter may grow past this size. The seal's precision is this times 2^-30."""
     synthetic_samples: ClassVar[int] = 300
     """How many to make up when no data is given."""
+    independent_records: ClassVar[bool] = False
+    """Whether `prepare` may run on several threads, and gives a record the same in any split."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -80,6 +82,10 @@ class Task(ABC, Generic[Settings]):
     def prepare(self, record: Record) -> Iterator[Tensors]:
         """Read one record into samples of any shape, which the site keeps in its vault."""
 
+    def prepare_together(self, records: Sequence[Record]) -> Tensors | None:
+        """For a table's rows: one sample each, stacked. They skip `augment` and `collate`."""
+        return None
+
     def preparation(self) -> dict[str, Any]:
         """The settings that `prepare` depends on. When they change, the vault is filled again."""
         return {}
@@ -87,6 +93,10 @@ class Task(ABC, Generic[Settings]):
     def augment(self, sample: Tensors, random: Generator) -> Tensors:
         """Shift, crop or add noise to a training sample. The results must stack into a batch."""
         return sample
+
+    def batch_size(self, samples: int) -> int:
+        """At a site that trains on so many."""
+        return self.settings.batch_size
 
     def collate(self, samples: Sequence[Tensors]) -> Tensors:
         return {name: torch.stack([sample[name] for sample in samples]) for name in samples[0]}
@@ -165,6 +175,13 @@ class Task(ABC, Generic[Settings]):
 
     # After decryption.
 
+    def tune(self, infer: Infer, batches: Iterable[Tensors]) -> Tensors:
+        """Values for buffers, such as a threshold, from a site's validation data after training.
+
+        They are averaged over the sites with the weights.
+        """
+        return {}
+
     @abstractmethod
     def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> Totals:
         """Score some samples, calling `infer` as often as needed, say once for each window."""
@@ -197,7 +214,13 @@ class TrainedModel:
 
 
 def even_groups(samples: Iterator[Tensors], count: int, most: int) -> Iterator[list[Tensors]]:
-    # A last batch of one sample would make a noisy step, and BatchNorm refuses it.
+    return (list(islice(samples, size)) for size in even_sizes(count, most))
+
+
+def even_sizes(count: int, most: int) -> list[int]:
+    # A batch of one sample would make a noisy step, and BatchNorm refuses it. So at a size of two,
+    # one batch has three.
     groups = -(-count // most)
-    for index in range(groups):
-        yield list(islice(samples, count // groups + (index < count % groups)))
+    if most > 1 and count > 1:
+        groups = min(groups, count // 2)
+    return [count // groups + (index < count % groups) for index in range(groups)]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, Self, TypeVar, get_args
 
 from fedmore.errors import FedmoreError
+from fedmore.system.garbage import collection_paused
 
 Item = TypeVar("Item")
 
@@ -49,6 +50,26 @@ class Record:
     def place(self) -> str:
         return f"{self.path}, line {self.line}" if self.line else str(self.path)
 
+    def in_split(self, split: Split) -> Self:
+        """As `replace`, which is too slow for a large table."""
+        if split == self.split:
+            return self
+        return type(self)(
+            self.path, self.patient, split, self.fields, self.line, self.companions, self.alias
+        )
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    name: str
+    missing_share: float
+    values: int
+    """How many different ones it has."""
+    lowest: float | None = None
+    highest: float | None = None
+    unused: str | None = None
+    """Why, if it is."""
+
 
 @dataclass(frozen=True)
 class Skipped:
@@ -79,6 +100,8 @@ class Catalogue:
     """Those that every sample may have, and still leave something to learn."""
     contents: Mapping[str, str] | None = None
     """All that the data holds of each patient, where the records hold only what one job uses."""
+    columns: tuple[ColumnSummary, ...] = ()
+    """Of a table, for its owner to look over."""
 
     @classmethod
     def build(cls, root: Path, records: Sequence[Record], skipped: Sequence[Skipped]) -> Self:
@@ -97,6 +120,7 @@ class Catalogue:
         """The patients whom no split can put in training."""
         return frozenset(patient for patient, split in self.stated.items() if split == "test")
 
+    @collection_paused()
     def split_under(self, secret: bytes) -> Self:
         """Draw the splits that the data does not state. Each site does, under its own secret."""
         has_validation = "validation" in self.stated.values()
@@ -109,9 +133,7 @@ class Catalogue:
                 return "validation"
             return stated or ("test" if position >= 1 - HELD_OUT_SHARE else "train")
 
-        return replace(
-            self, records=tuple(replace(r, split=split(r.patient)) for r in self.records)
-        )
+        return replace(self, records=tuple(r.in_split(split(r.patient)) for r in self.records))
 
     def count(self, split: Split) -> int:
         return sum(record.split == split for record in self.records)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedmore.errors import FedmoreError
-from tasks.base import Task
+from tasks.base import Task, Tensors
 from tasks.catalogue import SPLITS, Catalogue, Record, Skipped
+from tasks.preparation import Progress, prepare_each, prepare_in_blocks
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,21 @@ class Inspection:
             )
 
 
-def inspect(task: Task[Any], catalogue: Catalogue) -> Inspection:
-    usable, unreadable, size = [], [], 0
-    for record in catalogue.records:
+def inspect(task: Task[Any], catalogue: Catalogue, progress: Progress | None = None) -> Inspection:
+    records, unreadable = catalogue.records, list[Skipped]()
+    size = sum(map(_size, prepare_in_blocks(task, records)))
+    usable = list(records) if size else []
+    for record, samples in (
+        () if size else zip(records, prepare_each(task, records, progress), strict=True)
+    ):
         try:
-            size += sum(t.nbytes for sample in task.prepare(record) for t in sample.values())
+            size += sum(map(_size, samples))
         except FedmoreError as error:
             unreadable.append(Skipped(record.path, error.problem))
         else:
             usable.append(record)
     return Inspection(usable, catalogue.skipped, unreadable, catalogue.synthetic, size)
+
+
+def _size(sample: Tensors) -> int:
+    return sum(tensor.nbytes for tensor in sample.values())

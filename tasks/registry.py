@@ -64,7 +64,7 @@ def resolve_settings(values: Mapping[str, Any]) -> TaskSettings:
     package = {"package": entry.package} if entry.package else {}
     settings = validate(entry.settings, {**package, **values}, "the job's settings")
     installed = entry.settings.model_fields["task_version"].default
-    if settings.task_version != installed:
+    if not (settings.oldest_version or installed) <= settings.task_version <= installed:
         raise FedmoreError(
             f"Version {settings.task_version} of the task {settings.task} is wanted, "
             f"and version {installed} is installed.",
@@ -99,7 +99,7 @@ def _continuing(earlier: Mapping[str, Any], values: Mapping[str, Any]) -> TaskSe
         raise FedmoreError(f"The job to start from is one of the task {earlier['task']}.")
     before = resolve_settings(earlier)
     inherited = before.model_dump(
-        mode="json", include={*before.shape_the_model, *before.carry_over}
+        mode="json", include={*before.shape_the_model, *before.carry_over, "task_version"}
     )
     settings = resolve_settings({**inherited, **values})
     settings.require_same_model(before)

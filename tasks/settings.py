@@ -1,5 +1,6 @@
 """Settings that every task has. Free of torch, so that an operator can check a job."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
@@ -92,11 +93,18 @@ class TaskSettings(JobSettings):
         """Settings for a job that fits all these offers, and uses all that they have in common."""
         return {}
 
+    def as_read_by(self, site: Mapping[str, Any]) -> dict[str, Any]:
+        """With an administrator's `site_settings` in place of the job's."""
+        given = {k: v for k, v in self.as_given().items() if k not in self.site_settings}
+        return given | {name: site[name] for name in self.site_settings if name in site}
+
     def question(self) -> dict[str, list[str]]:
         """The values of `question_settings`, as words, in no particular order."""
         found = {}
         for name in self.question_settings:
             value = getattr(self, name)
+            if value is None:
+                continue
             for key, item in value.items() if isinstance(value, dict) else [("", value)]:
                 if words := sorted(map(str, item if isinstance(item, tuple | list) else [item])):
                     found[f"{name}.{key}".rstrip(".")] = words

@@ -7,6 +7,8 @@ from tasks.catalogue import HELD_OUT_SHARE, Catalogue, Split, position_of
 
 def even_part(catalogue: Catalogue, index: int, parts: int) -> Catalogue:
     """Deal the patients of each split into `parts` even shares, and keep share `index`."""
+    if parts == 1:
+        return catalogue
     patients = {(record.split or "", record.patient) for record in catalogue.records}
     dealt = sorted(patients, key=lambda entry: (entry[0], position_of(entry[1])))
     return only_patients(catalogue, {patient for _, patient in dealt[index - 1 :: parts]})
@@ -22,13 +24,13 @@ def fold(catalogue: Catalogue, number: int, folds: int, secret: bytes) -> Catalo
         return "validation" if position_of(patient, secret) < HELD_OUT_SHARE else "train"
 
     used = (record for record in catalogue.records if record.patient not in catalogue.reserved)
-    return replace(catalogue, records=tuple(replace(r, split=split(r.patient)) for r in used))
+    return replace(catalogue, records=tuple(r.in_split(split(r.patient)) for r in used))
 
 
 def held_out(catalogue: Catalogue, all_of_it: bool) -> Catalogue:
     """For a site that only evaluates. Nothing of it trains or picks a model."""
     used = (record for record in catalogue.records if all_of_it or record.split == "test")
-    return replace(catalogue, records=tuple(replace(record, split="test") for record in used))
+    return replace(catalogue, records=tuple(record.in_split("test") for record in used))
 
 
 def only_patients(catalogue: Catalogue, patients: set[str]) -> Catalogue:

@@ -1,8 +1,7 @@
 """Arguments and options that several commands take."""
 
-import csv
-import io
 import os
+import re
 import shlex
 import sys
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from fedmore.errors import FedmoreError
 from fedmore.system.files import require_new_file
 
 PASSPHRASE_VARIABLE = "FEDMORE_PASSPHRASE"
+_QUOTED_KEY = re.compile(r'[\w-]+\."(?:[^"]|"")*"')
 
 
 # Boxes around the help would double its time. Typer's own switch leaves stray backslashes.
@@ -74,6 +74,8 @@ def job_values(task: str, rounds: int | None, assignments: list[str] | None) -> 
     for name, value in map(partial(_pair, "--set"), assignments or []):
         head, _, entry = name.lower().partition(".")
         head = head.replace("-", "_")
+        if _QUOTED_KEY.fullmatch(name):
+            entry = entry[1:-1].replace('""', '"')
         table = values.setdefault(head, {}) if entry else values
         if not isinstance(table, dict) or str(table.setdefault(entry or head, value)) != value:
             raise FedmoreError(f"{name} is given twice.", "Keep one.")
@@ -88,7 +90,9 @@ def pairs(option: str, assignments: list[str] | None) -> dict[str, str]:
 
 
 def _pair(option: str, assignment: str) -> tuple[str, str]:
-    name, equals, value = (part.strip() for part in assignment.partition("="))
+    start = quoted.end() if (quoted := _QUOTED_KEY.match(assignment)) else 0
+    rest, equals, value = assignment[start:].partition("=")
+    name, value = (assignment[:start] + rest).strip(), value.strip()
     if not (name and equals):
         raise FedmoreError(f"{option} {assignment} has no value or no key.", "Write KEY=VALUE.")
     return name, value
@@ -96,19 +100,18 @@ def _pair(option: str, assignment: str) -> tuple[str, str]:
 
 def as_options(values: Mapping[str, Any]) -> str:
     """The reverse of `job_values`, for text, lists and tables of lists, quoted for a shell."""
+    from fedmore.protocol.settings import comma_separated, setting_key  # Loads pydantic.
+
     words = []
     for name, value in values.items():
         entries = (
-            {f"{name}.{k}": v for k, v in value.items()}
+            {setting_key(name, k): v for k, v in value.items()}
             if isinstance(value, dict)
             else {name: value}
         )
         for key, items in entries.items():
-            line = io.StringIO()
-            csv.writer(line, lineterminator="").writerow(
-                [items] if isinstance(items, str) else items
-            )
-            words += ["--set", f"{key}={line.getvalue()}"]
+            line = comma_separated([items] if isinstance(items, str) else items)
+            words += ["--set", f"{key}={line}"]
     return shlex.join(words)
 
 

@@ -26,8 +26,9 @@ def say_json(document: Any) -> None:
 def say_table(rows: Iterable[Sequence[object]]) -> None:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    sys.stdout.writelines(f"{_printable(line)}\n" for line in lines)
+    sys.stdout.flush()
 
 
 def count(number: int, noun: str) -> str:
@@ -51,4 +52,6 @@ def describe_metrics(metrics: Mapping[str, Any], names: Iterable[str] | None = N
 
 def _printable(text: str) -> str:
     """A file's name, or a site's words, must not steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -1,7 +1,9 @@
 """Showing a job as it runs, and how it ended."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.status import Status
@@ -13,6 +15,22 @@ from fedmore.cli.output import (
     note_skipped,
 )
 from fedmore.protocol.status import JobReport, JobStatus, RoundReport, State
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+def note_progress() -> Callable[[int, int], None]:
+    """For reading many files: a line now and then, with the time that is left."""
+    started = said_at = time.monotonic()
+
+    def show(done: int, total: int) -> None:
+        nonlocal started, said_at
+        if (now := time.monotonic()) > said_at + _SECONDS_BETWEEN_LINES and done < total:
+            said_at, left = now, (now - started) * (total - done) / done
+            note(f"Read {done:,} of {total:,}; about {timedelta(seconds=round(left))} to go.")
+        started = now if done == total else started
+
+    return show
 
 
 class Progress:

@@ -2,7 +2,9 @@
 
 import csv
 import hashlib
+import io
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
@@ -19,6 +21,20 @@ def _split_at_commas(value: Any) -> Any:
         part.strip()
         for part in next(csv.reader([" ".join(value.splitlines())], skipinitialspace=True))
     ]
+
+
+def comma_separated(values: Iterable[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(values)
+    return line.getvalue()
+
+
+def setting_key(table: str, entry: str) -> str:
+    """For `--set`, where a key ends at the first equals sign outside quotes."""
+    needs_quotes = "=" in entry or entry.startswith('"')
+    return (
+        f'{table}."{entry.replace(chr(34), chr(34) * 2)}"' if needs_quotes else f"{table}.{entry}"
+    )
 
 
 CommaSeparated = BeforeValidator(_split_at_commas)

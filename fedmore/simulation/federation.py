@@ -91,6 +91,9 @@ class LocalFederation:
     def offer_for(self, task: Task[Any]) -> None:
         """Have each site offer what the job asks, as an administrator who had agreed would."""
         made: dict[Path, TableOffer] = {}
+        reading = task.settings.model_dump(
+            mode="json", include=set(task.settings.site_settings), exclude_defaults=True
+        )
         for home in self.sites.values():
             settings, name = home.read_settings(), task.settings.dataset_name
             source = settings.data[name]
@@ -98,8 +101,8 @@ class LocalFederation:
                 path = home.data_path(source)
                 made[source.path] = task.make_offer(path, (), settings.min_samples)
             offer = StatedOffer(made_from=source.path, **dict(made[source.path]))
-            if offer != source.offer:
-                home.write_offer(name, offer)
+            if (offer, reading) != (source.offer, source.check_with):
+                home.write_offer(name, offer, reading)
 
     def require_running(self) -> None:
         for name, child in self.children.items():

@@ -5,6 +5,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+import torch
+
 from fedmore.protocol.status import POOLED, Coverage, JobRecord, Result
 from fedmore.totals import pool
 from site_agent.home import SiteHome
@@ -56,6 +58,11 @@ class Pooled:
             for site, dataset in self.datasets.items()
         }
         return (next(streams[site]) for site, _ in wanted)
+
+    def stacked(self, split: Split) -> Tensors | None:
+        if not (each := list(filter(None, (d.stacked(split) for d in self.datasets.values())))):
+            return None
+        return {name: torch.cat([rows[name] for rows in each]) for name in each[0]}
 
 
 def with_pooled_baseline(record: JobRecord, sites: Mapping[str, SiteHome]) -> JobRecord:

@@ -27,6 +27,7 @@ from site_agent.jobs.export import export_model
 from site_agent.training.device import choose_device
 from site_agent.training.trainer import build_model
 from tasks.catalogue import Skipped
+from tasks.intake.tables.folder import reading_once
 from tasks.registry import task_with
 from tasks.synthetic import write_synthetic_data
 
@@ -85,7 +86,8 @@ def simulate(
     )
     out, watcher = Path(out), watcher or _Silent()
     workspace.require_unused(out)
-    skipped, synthetic = plan.survey()
+    with reading_once():
+        skipped, synthetic = plan.survey()
     watcher.skip(skipped)
     watcher.tell(
         f"Starting {len(plan.shares)} sites on {'synthetic' if synthetic else 'your'} data."

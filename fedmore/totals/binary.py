@@ -16,7 +16,7 @@ BINS = 240
 CLASSES = ("negative", "positive")
 
 _EDGES = (np.arange(1, BINS) - BINS // 2) / 10
-"""Logits from -11.9 to 11.9. Zero is an edge, so the confusion matrix is exact."""
+"""Logits from -11.9 to 11.9."""
 _LOGITS = (np.arange(BINS) + 0.5 - BINS // 2) / 10
 _RISKS = 1 / (1 + np.exp(-_LOGITS))
 """The probability at the middle of each bin, within 0.013 of any other in it."""
@@ -45,30 +45,46 @@ class BinaryTotals(Totals):
     """Ratios: specificity, sensitivity and accuracy."""
     logits: Array
     """A ratio for each class, which shows how alike one patient's samples are."""
+    confusion: Array
+    """For each true class, how many were called negative and positive."""
+    thresholds: Array
+    """For each class, the sum over its samples of the risk above which they were positive."""
 
     @classmethod
-    def count(cls, logits: ArrayLike, targets: ArrayLike) -> Self:
+    def count(cls, logits: ArrayLike, targets: ArrayLike, threshold: float = 0.5) -> Self:
         scores = np.asarray(logits, np.float64).ravel()
         positive = np.asarray(targets).ravel() > 0.5
         ranks = np.searchsorted(_RANK_EDGES, scores) + _RANKS * positive
         places = np.searchsorted(_EDGES, scores) + BINS * positive
         losses = np.logaddexp(0, np.where(positive, -scores, scores))
+        called = (
+            scores > np.log(threshold / (1 - threshold)) if 0 < threshold < 1 else threshold <= 0
+        )
         return cls.of_histograms(
             np.bincount(places, minlength=2 * BINS).reshape(2, BINS),
             np.bincount(positive, losses, minlength=2),
             np.bincount(ranks, minlength=2 * _RANKS).reshape(2, _RANKS),
+            np.bincount(2 * positive + called, minlength=4).reshape(2, 2),
+            threshold,
         )
 
     @classmethod
     def of_histograms(
-        cls, histograms: ArrayLike, losses: ArrayLike, ranks: Counts | None = None
+        cls,
+        histograms: ArrayLike,
+        losses: ArrayLike,
+        ranks: Counts | None = None,
+        confusion: ArrayLike | None = None,
+        threshold: float = 0.5,
     ) -> Self:
-        """Without `ranks`, all in a bin count as tied."""
+        """Without `ranks`, all in a bin count as tied. Without `confusion`, the cut is at 0.5."""
         counts = np.asarray(histograms, np.float64)
         if ranks is None:
             ranks = np.zeros((2, _RANKS), np.int64)
             ranks[:, np.searchsorted(_RANK_EDGES, _LOGITS)] = counts
-        right, sizes = _confusion(counts).diagonal(), counts.sum(1)
+        halves = counts.reshape(2, 2, BINS // 2).sum(-1)
+        called = np.asarray(halves if confusion is None else confusion, np.float64)
+        right, sizes = called.diagonal(), counts.sum(1)
         return cls(
             counts,
             ranks,
@@ -76,6 +92,8 @@ class BinaryTotals(Totals):
             counts.sum(0),
             ratios.of_shares([*right, right.sum()], [*sizes, sizes.sum()]),
             ratios.of_sums(counts @ _LOGITS, sizes, counts @ _LOGITS**2),
+            called,
+            threshold * sizes,
         )
 
     @property
@@ -100,7 +118,11 @@ class BinaryTotals(Totals):
     def without(self, classes: Collection[str]) -> Self:
         kept = np.array([name not in classes for name in CLASSES])
         return self.of_histograms(
-            self.histograms * kept[:, None], self.losses * kept, self.ranks * kept[:, None]
+            self.histograms * kept[:, None],
+            self.losses * kept,
+            self.ranks * kept[:, None],
+            self.confusion * kept[:, None],
+            self.thresholds.sum() / max(self.samples, 1),
         )
 
     def figures(self, min_samples: int = 1, min_cell: int = 1) -> Figures:
@@ -126,7 +148,7 @@ class BinaryTotals(Totals):
             ),
             intervals=defined({name: intervals[name] for name in _HIGHER}),
             curves=[self._roc(min_samples)] if "auc" in found else [],
-            confusion=Confusion(names=CLASSES, counts=_confusion(self.histograms).round().tolist()),
+            confusion=Confusion(names=CLASSES, counts=self.confusion.round().tolist()),
         )
 
     def _worth(self, index: int) -> float:
@@ -162,6 +184,7 @@ class RiskTotals(BinaryTotals):
                 "brier": (events @ (1 - _RISKS) ** 2 + others @ _RISKS**2, self.samples),
                 "calibration_error": (np.abs(observed - expected).sum(), self.samples),
                 "observed_to_expected": (observed.sum(), expected.sum()),
+                "threshold": (self.thresholds.sum(), self.samples),
             }
         )
         bands = {f"{10 * r.start}-{10 * r.stop}%": r for r in bins.merged(weights, min_samples)}
@@ -189,8 +212,3 @@ class RiskTotals(BinaryTotals):
                 "curves": [*plain.curves, curve],
             }
         )
-
-
-def _confusion(histograms: Array) -> Array:
-    counts: Array = histograms.reshape(2, 2, BINS // 2).sum(-1)
-    return counts

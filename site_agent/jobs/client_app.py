@@ -26,14 +26,26 @@ from fedmore.system.logs import Log
 from site_agent.jobs.worker import Worker
 from site_agent.metrics import SiteMetrics
 from site_agent.policy.refusals import refusal_for
+from site_agent.storage.samples import LostSamplesError
 
 Kind = TypeVar("Kind", bound=Instruction)
 
+_MOST_PACKS_MADE_AGAIN = 8
+"""For one instruction. A disk that keeps on damaging them needs its administrator."""
 _NOT_AUDITED = {"settings", "key_fingerprint", "ticket", "counts", "form", "totals"}
 
 
 def build_client_app(worker: Worker, audit: AuditLog, log: Log, metrics: SiteMetrics) -> ClientApp:
     app = ClientApp()
+
+    def with_sound_samples(work: Callable[[Kind], Reply], instruction: Kind) -> Reply:
+        for _ in range(_MOST_PACKS_MADE_AGAIN):
+            try:
+                return work(instruction)
+            except LostSamplesError as error:
+                log.warning("preparing_again", job=instruction.job, detail=error.problem)
+                worker.forget_samples()
+        return work(instruction)
 
     def answer(kind: type[Kind], work: Callable[[Kind], Reply], message: Message) -> Reply:
         job = None
@@ -42,7 +54,7 @@ def build_client_app(worker: Worker, audit: AuditLog, log: Log, metrics: SiteMet
             job = instruction.job
             details = instruction.model_dump(exclude=_NOT_AUDITED, exclude_none=True)
             audit.record("asked", action=kind.__name__.lower(), **details)
-            reply = work(instruction)
+            reply = with_sound_samples(work, instruction)
         except Exception as error:
             refusal = refusal_for(error)
             report = log.exception if refusal.cause == Cause.ERROR else log.warning

@@ -1,7 +1,9 @@
 """A job that this site has admitted, with the data that it uses for it."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fedmore.errors import FedmoreError, RefusalError
@@ -17,6 +19,7 @@ from site_agent.policy.admission import Admitted, admit
 from site_agent.policy.secrets import Secrets
 from site_agent.settings import DataSource, SiteSettings
 from site_agent.storage.ledger import Pin
+from site_agent.storage.records import Digests
 from site_agent.storage.samples import Dataset
 from tasks.base import Task
 from tasks.catalogue import Catalogue
@@ -26,6 +29,7 @@ from tasks.splits import fold, held_out
 Share = Callable[[DataSource, Catalogue], Catalogue]
 
 _SKIPPED_LOGGED = 20
+_SECONDS_BETWEEN_PROGRESS = 30
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Preparer:
         self._log = log
         self._fingerprint = home.shared_key().fingerprint
         self._current: tuple[str, PreparedJob] | None = None
+        self._logged_at = time.monotonic()
+
+    def forget(self) -> None:
+        self._current = None
 
     def prepare(self, instruction: Instruction, *, afresh: bool = False) -> PreparedJob:
         """Check local policy, and get the data."""
@@ -78,13 +86,23 @@ class Preparer:
             secret = _split_secret(home, request.job)
             catalogue = _for_the_job(whole, task, admitted.trains, secret)
 
+            digests = Digests(home.vault, task.settings.dataset_name)
+
             def admit_snapshot() -> str:
-                snapshot = snapshots.Snapshot.take(whole, Secrets.of(home.vault).own)
+                snapshot = snapshots.Snapshot.take(whole, Secrets.of(home.vault).own, digests)
                 fewest = admitted.settings.min_samples
                 snapshots.admit(home.vault, request, task.settings.task, snapshot, fewest)
                 return snapshot.digest
 
-            dataset = Dataset.prepare(home.vault, task, catalogue, admit_snapshot)
+            dataset = Dataset.prepare(
+                home.vault,
+                task,
+                catalogue,
+                admit_snapshot,
+                whole=whole,
+                digests=digests,
+                progress=partial(self._log_progress, request.name),
+            )
         except (FedmoreError, OSError) as error:
             if is_disk_full(error) or isinstance(error, RefusalError):
                 raise
@@ -105,12 +123,18 @@ class Preparer:
         )
         return dataset
 
+    def _log_progress(self, job: str, done: int, total: int) -> None:
+        if (now := time.monotonic()) > self._logged_at + _SECONDS_BETWEEN_PROGRESS:
+            self._logged_at = now
+            self._log.info("preparing", job=job, done=done, of=total)
+
 
 def _read(
     home: SiteHome, task: Task[Any], source: DataSource, share_of: Share, job: str = ""
 ) -> Catalogue:
     """This site's share of the data, in the splits that it draws."""
     path, secret = home.data_path(source), _split_secret(home, job)
+    task = load_task(task.settings.as_read_by(source.check_with))
     if job and not home.ledger.entry(job).secret_splits:
         return share_of(source, task.scan(path))
     offered = task.scan_offered(path, source.offer or TableOffer())
@@ -121,7 +145,8 @@ def survey(home: SiteHome, name: str, source: DataSource) -> tuple[Task[Any], Ca
     """A data set as a job that uses its whole offer would find it, for the administrator."""
     values = {**source.check_with, "task": source.task or name}
     offer = source.offer or TableOffer()
-    task = load_task(values | load_task(values).settings.using_all_of(offer))
+    usual = load_task(values).settings
+    task = load_task(usual.as_read_by({}) | usual.using_all_of(offer))
     if reason := task.settings.misfit(offer):
         raise FedmoreError(
             f"The data set {name} does not fit the usual job. {reason}",

@@ -63,7 +63,8 @@ class Worker:
         self._device = device
         self._log = log
         self._metrics = metrics
-        self._check_and_prepare = Preparer(home, connection, log, self.share_of).prepare
+        preparer = Preparer(home, connection, log, self.share_of)
+        self._check_and_prepare, self.forget_samples = preparer.prepare, preparer.forget
         self._evaluator = Evaluator(home, self.site, device, log)
         self._trained: tuple[tuple[str, Aggregate, str], Tensors] | None = None
         self._noted = ("", "")
@@ -141,8 +142,9 @@ class Worker:
         self._training_samples(instruction, prepared)
         self._note_learning(prepared)
         first, guard = job.first_model(), self._guard(job.name, instruction.next_round)
+        fewest = prepared.settings.min_samples
         weights = train_alone(
-            job.task, job.key, first.weights, dataset, self.site, self._device, guard
+            job.task, job.key, first.weights, dataset, self.site, self._device, guard, fewest
         )
         model = Model(weights, first.past)
         # Consent is read again, since it may have been withdrawn in all that time.
@@ -171,6 +173,8 @@ class Worker:
                 job.task, job.key, start, self._device, seed, strategy.program()
             )
             trained = model.train(batches, progress=parent.round / job.task.settings.rounds)
+            fewest = prepared.settings.min_samples
+            trained |= trainer.tuned(job.task, model.infer, prepared.dataset, fewest)
         update, own = strategy.contribute(shared, trained)
         job.kept.hold_back(number, own, strategy.own_rounds_kept)
         self._log.info("trained", job=job.name, round=number)

@@ -7,8 +7,10 @@ import hashlib
 import hmac
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import starmap
+from json.encoder import encode_basestring_ascii as quoted
 from pathlib import Path
 from typing import Self
 
@@ -18,8 +20,11 @@ from numpy.typing import NDArray
 from fedmore.errors import Cause, RefusalError
 from site_agent.policy.approval import Request
 from site_agent.storage.ledger import Hold
+from site_agent.storage.records import digest_of
 from site_agent.storage.vault import Vault
 from tasks.catalogue import Catalogue
+
+Digest = Callable[[Path], str]
 
 
 @dataclass(frozen=True)
@@ -28,14 +33,18 @@ class Snapshot:
     """For each patient, a keyed hash of who they are, and one of that with all their data."""
 
     @classmethod
-    def take(cls, catalogue: Catalogue, secret: bytes) -> Self:
+    def take(cls, catalogue: Catalogue, secret: bytes, digest: Digest = digest_of) -> Self:
         """It depends on no setting of a job, and not on where or when the files were saved."""
 
-        def mark(*parts: str | None) -> bytes:
-            return hmac.digest(secret, json.dumps(["snapshot", *parts]).encode(), "sha256")[:8]
+        def marks_of(patient: str, held: str) -> bytes:
+            # Lists as json.dumps would write them, in a fifth of the time.
+            who, split = f'["snapshot", {quoted(patient)}', catalogue.stated.get(patient)
+            what = f"{who}, {quoted(split) if split else 'null'}, {quoted(held)}]"
+            first = hmac.digest(secret, f"{who}]".encode(), "sha256")
+            return first[:8] + hmac.digest(secret, what.encode(), "sha256")[:8]
 
-        contents = catalogue.contents or _contents(catalogue)
-        marks = (mark(p) + mark(p, catalogue.stated.get(p), held) for p, held in contents.items())
+        contents = catalogue.contents or _contents(catalogue, digest)
+        marks = starmap(marks_of, contents.items())
         return cls.from_bytes(b"".join(sorted(marks)))
 
     @classmethod
@@ -82,7 +91,7 @@ def admit(vault: Vault, request: Request, task: str, snapshot: Snapshot, fewest:
     vault.put(f"{kind}.{snapshot.digest}", snapshot.marks.tobytes())
 
 
-def _contents(catalogue: Catalogue) -> Mapping[str, str]:
+def _contents(catalogue: Catalogue, digest: Digest) -> Mapping[str, str]:
     owners = defaultdict(set)
     for record in catalogue.records:
         owners[record.path].add(record.patient)
@@ -90,11 +99,6 @@ def _contents(catalogue: Catalogue) -> Mapping[str, str]:
     for record in catalogue.records:
         # A table is many patients', and their fields say what it holds of each.
         files = (record.path, *record.companions) if len(owners[record.path]) == 1 else ()
-        held[record.patient].append(json.dumps([dict(record.fields), *_digests(files)]))
+        digests = map(digest, filter(Path.is_file, files))
+        held[record.patient].append(json.dumps([dict(record.fields), *digests]))
     return {patient: "".join(sorted(parts)) for patient, parts in held.items()}
-
-
-def _digests(paths: Iterable[Path]) -> Iterator[str]:
-    for path in filter(Path.is_file, paths):
-        with path.open("rb") as file:
-            yield hashlib.file_digest(file, "sha256").hexdigest()

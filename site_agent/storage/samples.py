@@ -1,29 +1,32 @@
-"""A data set's prepared samples in the vault, read one at a time as they are needed.
+"""A data set's prepared samples, by split.
 
-They share one file: each sample encrypted on its own, then an encrypted index, then the index's
-position in 8 bytes. The file is rebuilt when the data that it was made from changes.
+The entry is an index into the packs of `records.py`, so another split decodes nothing. A table's
+rows are in the entry itself, as blocks of arrays.
 """
 
 import hashlib
-import json
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from itertools import compress
-from typing import Any, BinaryIO, Protocol, Self
+from typing import Any, Protocol, Self
 
 import safetensors.torch
+import torch
 from pydantic import Field
-from torch import Tensor
+from pydantic_core import to_json
 
-from fedmore.system.files import atomic_writer
+from fedmore.system.garbage import collection_paused
 from fedmore.validation import Strict
+from site_agent.storage.packs import Extent, Pack, as_bytes
+from site_agent.storage.records import Digests, RecordStore, keys_of
 from site_agent.storage.vault import DamagedVaultError, Vault
 from tasks.base import Task, Tensors
-from tasks.catalogue import SPLITS, Catalogue, Split
+from tasks.catalogue import SPLITS, Catalogue, Record, Split
+from tasks.preparation import Progress, prepare_in_blocks
 
-_POSITION_BYTES = 8
+Owner = tuple[str, str, bool]
+"""A patient, their alias, and whether the data reserves them for tests."""
 
 
 class Samples(Protocol):
@@ -34,26 +37,36 @@ class Samples(Protocol):
 
     def samples(self, split: Split, order: Iterable[int]) -> Iterator[Tensors]: ...
 
+    def stacked(self, split: Split) -> Tensors | None:
+        """All the samples, if they are a table's rows."""
+
+
+class LostSamplesError(DamagedVaultError):
+    """The damaged copy has been removed, and the next preparation makes it again."""
+
 
 class _Index(Strict):
     source_digest: str
     edition: str
-    """Random, so that a sample from an earlier file cannot stand in for one in this."""
     synthetic: bool
-    extents: dict[Split, list[tuple[int, int]]]
-    owners: dict[Split, list[tuple[str, str, bool]]] = Field(default_factory=dict)
-    """For each sample: its patient, their alias, and whether the data reserves them for tests."""
+    extents: dict[Split, list[Extent]]
+    """Of each sample, or else of each block."""
+    packs: dict[Split, list[str]] = Field(default_factory=dict)
+    """Where each extent is, unless they are all in this entry."""
+    has_blocks: bool = False
+    owners: dict[Split, list[Owner]] = Field(default_factory=dict)
     snapshot: str = ""
 
 
 class Dataset:
+    @collection_paused()
     def __init__(self, vault: Vault, name: str) -> None:
         self._vault = vault
-        self._name = name
-        with vault.path(name).open("rb") as file:
-            end = file.seek(max(file.seek(0, 2) - _POSITION_BYTES, 0))
-            start = min(int.from_bytes(file.read(), "little"), end)
-            self._index = _Index.model_validate_json(self._read(file, start, end - start, "index"))
+        self._index = index = _Index.model_validate_json(Pack(vault, name).index())
+        self._own = Pack(vault, name, index.edition)
+        each = index.owners if index.has_blocks else index.extents
+        self._numbers: dict[Split, Sequence[int]] = {s: range(len(each[s])) for s in SPLITS}
+        self._stacked: dict[Split, Tensors] = {}
 
     @classmethod
     def kept(cls, vault: Vault, dataset: str, source_digest: str) -> Self | None:
@@ -64,33 +77,61 @@ class Dataset:
 
     @classmethod
     def prepare(
-        cls, vault: Vault, task: Task[Any], catalogue: Catalogue, snapshot: Callable[[], str]
+        cls,
+        vault: Vault,
+        task: Task[Any],
+        catalogue: Catalogue,
+        snapshot: Callable[[], str],
+        *,
+        whole: Catalogue | None = None,
+        digests: Digests | None = None,
+        progress: Progress | None = None,
     ) -> Self:
-        """`snapshot` names the data, or refuses it. It is called only if the data has changed."""
-        dataset, digest = task.settings.dataset_name, _source_digest(task, catalogue)
+        """`snapshot` names the data, or refuses it. It is called only if the data has changed.
+
+        What has been prepared of the `whole` data set is kept for other jobs.
+        """
+        dataset, records = task.settings.dataset_name, catalogue.records
+        by_split = {s: [r for r in records if (r.split or "train") == s] for s in SPLITS}
+        digests, store = digests or Digests(vault, dataset), RecordStore(vault, dataset)
+        contents = [_digest(block) for block in prepare_in_blocks(task, records)]
+        keys = [] if contents else keys_of(task, records, digests)
+        digest = _source_digest(catalogue, contents or keys)
         if found := cls.kept(vault, dataset, digest):
+            digests.save()
             return found
-        name = f"samples.{dataset}"
         index = _Index(
             source_digest=digest,
             edition=secrets.token_hex(16),
             synthetic=catalogue.synthetic,
             extents={split: [] for split in SPLITS},
+            packs={} if contents else {split: [] for split in SPLITS},
+            has_blocks=bool(contents),
             owners={split: [] for split in SPLITS},
             snapshot=snapshot(),
         )
-        with atomic_writer(vault.path(name)) as file:
-            for record in catalogue.records:
-                owner = record.patient, record.alias, record.patient in catalogue.reserved
-                for sample in task.prepare(record):
-                    start, content = file.tell(), _as_bytes(sample)
-                    size = file.write(vault.encrypt(content, name, f"{index.edition}/{start}"))
-                    index.extents[record.split or "train"].append((start, size))
-                    index.owners[record.split or "train"].append(owner)
-            start = file.tell()
-            file.write(vault.encrypt(index.model_dump_json().encode(), name, "index"))
-            file.write(start.to_bytes(_POSITION_BYTES, "little"))
-        return cls(vault, name)
+
+        def owner(record: Record) -> Owner:
+            return record.patient, record.alias, record.patient in catalogue.reserved
+
+        if not contents:
+            current = {*keys, *keys_of(task, whole.records if whole else (), digests)}
+            digests.save()
+            store.fill(task, dict(zip(keys, records, strict=True)), current, progress)
+            for key, record in zip(keys, records, strict=True):
+                (name, extents), split = store.places[key], record.split or "train"
+                index.extents[split] += extents
+                index.packs[split] += [name] * len(extents)
+                index.owners[split] += [owner(record)] * len(extents)
+        with (pack := Pack(vault, f"samples.{dataset}", index.edition)).writing() as file:
+            for split, own in by_split.items() if contents else ():
+                blocks = prepare_in_blocks(task, own)
+                index.extents[split] += [pack.add(file, as_bytes(block)) for block in blocks]
+                with collection_paused():
+                    index.owners[split] += map(owner, own)
+            pack.end_with(file, index.model_dump_json().encode())
+        store.remove_the_rest()
+        return cls(vault, f"samples.{dataset}")
 
     @property
     def source_digest(self) -> str:
@@ -105,10 +146,11 @@ class Dataset:
         return self._index.synthetic
 
     def count(self, split: Split) -> int:
-        return len(self._index.extents[split])
+        return len(self._numbers[split])
 
     def patients(self, split: Split) -> list[str]:
-        return [patient for patient, *_ in self._index.owners[split]]
+        owners = self._index.owners[split]
+        return [owners[number][0] for number in self._numbers[split]]
 
     def learned_from(self) -> set[str]:
         """The names and aliases of those that train a model or pick it."""
@@ -116,53 +158,50 @@ class Dataset:
         return {name for patient, alias, _ in owners for name in (patient, alias) if name}
 
     def tested_only_on(self, is_fair: Callable[[str, str, bool], bool]) -> Self:
-        index, narrowed = self._index, copy(self)
-        fair = [is_fair(*owner) for owner in index.owners["test"]]
-        narrowed._index = index.model_copy(
-            update={
-                "extents": index.extents | {"test": list(compress(index.extents["test"], fair))},
-                "owners": index.owners | {"test": list(compress(index.owners["test"], fair))},
-            }
-        )
+        owners, narrowed = self._index.owners["test"], copy(self)
+        seen = {owner[0] for owner in owners if not is_fair(*owner)}
+        fair = [number for number in self._numbers["test"] if owners[number][0] not in seen]
+        narrowed._numbers, narrowed._stacked = self._numbers | {"test": fair}, {}
         return narrowed
 
     def samples(self, split: Split, order: Iterable[int]) -> Iterator[Tensors]:
-        path = self._vault.path(self._name)
+        if rows := self.stacked(split):
+            return ({name: array[number] for name, array in rows.items()} for number in order)
+        return (self._load(split, self._numbers[split][number]) for number in order)
+
+    def stacked(self, split: Split) -> Tensors | None:
+        if not (self._index.has_blocks and self.count(split)):
+            return None
+        if split not in self._stacked:
+            blocks = [self._load(split, n) for n in range(len(self._index.extents[split]))]
+            numbers = self._numbers[split]
+            chosen = slice(None) if isinstance(numbers, range) else list(numbers)
+            self._stacked[split] = {
+                name: torch.cat([block.pop(name) for block in blocks])[chosen]
+                for name in list(blocks[0])
+            }
+        return self._stacked[split]
+
+    def _load(self, split: Split, number: int) -> Tensors:
+        packs = self._index.packs
+        pack = Pack(self._vault, packs[split][number]) if packs else self._own
         try:
-            with path.open("rb", buffering=0) as file:
-                for number in order:
-                    start, size = self._index.extents[split][number]
-                    part = f"{self._index.edition}/{start}"
-                    yield safetensors.torch.load(self._read(file, start, size, part))
+            return safetensors.torch.load(pack.read(self._index.extents[split][number]))
         except DamagedVaultError:
-            # It is only a copy, and the next preparation makes it again.
-            path.unlink()
-            raise
-
-    def _read(self, file: BinaryIO, start: int, size: int, part: str) -> bytes:
-        file.seek(start)
-        return self._vault.decrypt(file.read(size), self._name, part)
+            self._own.path.unlink(missing_ok=True)
+            pack.path.unlink(missing_ok=True)
+            raise LostSamplesError(pack.path) from None
 
 
-def _as_bytes(sample: Tensors) -> bytes:
-    if not (isinstance(sample, dict) and all(isinstance(v, Tensor) for v in sample.values())):
-        raise TypeError("the task's 'prepare' must yield dictionaries of tensors")
-    return safetensors.torch.save({name: value.contiguous() for name, value in sample.items()})
-
-
-def _source_digest(task: Task[Any], catalogue: Catalogue) -> str:
-    recipe = [
-        task.settings.task_version,
-        task.settings.package,
-        task.preparation(),
-        catalogue.synthetic,
-        catalogue.stated,
-        catalogue.contents,
-    ]
-    digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode())
-    for record in catalogue.records:
-        files = (path.stat() for path in (record.path, *record.companions) if path.exists())
-        changed = [(file.st_size, file.st_mtime_ns, file.st_ctime_ns) for file in files]
-        described = [str(record.path), record.patient, record.split, dict(record.fields), changed]
-        digest.update(json.dumps(described).encode())
+def _digest(block: Tensors) -> str:
+    digest = hashlib.sha256()
+    for array in block.values():
+        digest.update(array.contiguous().numpy().data if array.numel() else b"")
     return digest.hexdigest()
+
+
+@collection_paused()
+def _source_digest(catalogue: Catalogue, contents: list[str]) -> str:
+    owners = [(record.patient, record.alias, record.split) for record in catalogue.records]
+    described = [contents, owners, catalogue.synthetic, catalogue.stated, catalogue.contents]
+    return hashlib.sha256(to_json(described)).hexdigest()

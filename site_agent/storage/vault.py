@@ -5,6 +5,7 @@ so one entry cannot stand in for another.
 """
 
 import secrets
+import shutil
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +22,7 @@ FORMAT_VERSION = 1
 SIMULATED = "simulated"
 """The entry that marks a simulated site."""
 
+_MADE_FROM_DATA = ("samples", "records", "digests")
 _NONCE_BYTES = 12
 _TAG_BYTES = 16
 
@@ -61,13 +63,34 @@ class Vault:
     def put(self, name: str, content: bytes) -> None:
         write_atomically(self.path(name), self.encrypt(content, name))
 
+    def remove_samples(self, dataset: str) -> None:
+        for path in (self.path(f"{kind}.{dataset}") for kind in _MADE_FROM_DATA):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+    def verify(self) -> int:
+        """Open each entry that could not be made again, and give their number."""
+        names = sorted(path.name for path in self._folder.iterdir())
+        kept = [n for n in names if n.partition(".")[0] not in _MADE_FROM_DATA]
+        damaged = []
+        for name in (name for name in kept if not name.endswith(PARTIAL_SUFFIX)):
+            try:
+                self.get(name)
+            except FedmoreError:
+                damaged.append(name)
+        if damaged:
+            raise FedmoreError(
+                f"In {self._folder}, these cannot be opened: {', '.join(damaged)}.",
+                "Restore them from a backup.",
+            )
+        return len(kept)
+
     def derive(self, label: str) -> bytes:
         """Another secret of this site's alone."""
         return HKDF(SHA256(), 32, salt=None, info=f"fedmore/v1/{label}".encode()).derive(self._key)
 
     def sweep(self) -> None:
         """Remove what a killed process left half written."""
-        for path in self._folder.glob(f"*{PARTIAL_SUFFIX}"):
+        for path in self._folder.rglob(f"*{PARTIAL_SUFFIX}"):
             path.unlink()
 
     def encrypt(self, content: bytes, name: str, part: str = "") -> bytes:

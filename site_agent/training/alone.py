@@ -22,6 +22,7 @@ def train_alone(
     name: str,
     device: torch.device,
     guard: Callable[[Batches], Batches] = iter,
+    fewest: int = 1,
 ) -> Tensors:
     """With the job's start, rounds, schedule and choice of the best round, but only this data."""
     settings = task.settings
@@ -34,6 +35,7 @@ def train_alone(
         model = trainer.EncryptedModel(task, key, weights, device, seed)
         batches = guard(trainer.training_batches(task, data, seed))
         weights = model.train(batches, progress=(number - 1) / settings.rounds)
+        weights |= trainer.tuned(task, model.infer, data, fewest)
         if settings.chosen_by and settings.evaluates_after(number) and data.count("validation"):
             parts = scoring.score(task, model.infer, data, "validation")
             figures = scoring.pooled(parts).figures()

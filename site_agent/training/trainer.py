@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fedmore.more.cipher import WEIGHT_COVER, Cipher
 from fedmore.more.ciphertext import Ciphertext
@@ -15,8 +16,12 @@ from fedmore.more.key import SharedKey
 from fedmore.more.matrix import MatrixEngine
 from fedmore.more.randomness import RandomState
 from site_agent.storage.samples import Samples
-from tasks.base import Task, Tensors, even_groups
+from tasks.base import Infer, Task, Tensors, even_groups, even_sizes
+from tasks.catalogue import Split
 from tasks.nn.layered import LayeredTask
+
+_ROWS_AT_A_TIME = 2048
+_PATIENTS_AT_A_TIME = 512
 
 
 class EncryptedModel:
@@ -79,11 +84,36 @@ def round_seed(task: Task[Any], site: str, round_number: int) -> int:
 
 
 def training_batches(task: Task[Any], dataset: Samples, seed: int) -> Iterator[Tensors]:
-    random = np.random.default_rng(seed)
+    random, count = np.random.default_rng(seed), dataset.count("train")
     for _ in range(task.settings.local_epochs):
-        samples = dataset.samples("train", random.permutation(dataset.count("train")))
-        for group in even_groups(samples, dataset.count("train"), task.settings.batch_size):
-            yield task.collate([task.augment(sample, random) for sample in group])
+        order = random.permutation(count)
+        if rows := dataset.stacked("train"):
+            yield from _batches_of(rows, order, task.batch_size(count))
+        else:
+            for group in even_groups(
+                dataset.samples("train", order), count, task.batch_size(count)
+            ):
+                yield task.collate([task.augment(sample, random) for sample in group])
+
+
+def tuned(task: Task[Any], infer: Infer, dataset: Samples, fewest: int) -> Tensors:
+    """What the task sets from validation data, or from training data where that is too little."""
+    split: Split = "validation" if len(set(dataset.patients("validation"))) >= fewest else "train"
+
+    def batches() -> Iterator[Tensors]:
+        order = np.arange(count := dataset.count(split))
+        if rows := dataset.stacked(split):
+            yield from _batches_of(rows, order, _ROWS_AT_A_TIME)
+        else:
+            groups = even_groups(dataset.samples(split, order), count, task.batch_size(count))
+            yield from map(task.collate, groups)
+
+    return task.tune(infer, batches())
+
+
+def _batches_of(rows: Tensors, order: NDArray[np.int64], size: int) -> Iterator[Tensors]:
+    for numbers in torch.from_numpy(order).split(even_sizes(len(order), size)):
+        yield {name: array.index_select(0, numbers) for name, array in rows.items()}
 
 
 def local_statistics(task: Task[Any], dataset: Samples, fewest: int = 1) -> torch.Tensor:
@@ -91,15 +121,20 @@ def local_statistics(task: Task[Any], dataset: Samples, fewest: int = 1) -> torc
 
     One that fewer than `fewest` patients have a part in is left at zero.
     """
-    patients = dataset.patients("train")
-    has_part: dict[str, torch.Tensor] = {}
-    total = torch.zeros(task.statistics_size, dtype=torch.float64)
-    for patient, sample in zip(
-        patients, dataset.samples("train", range(len(patients))), strict=True
-    ):
-        total += (values := task.statistics(sample))
-        has_part[patient] = (values != 0) | has_part.get(patient, False)
-    return total * (torch.stack(list(has_part.values())).sum(0) >= fewest) / len(patients)
+    patients = np.unique(dataset.patients("train"), return_inverse=True)[1]
+    total, having = torch.zeros(2, task.statistics_size, dtype=torch.float64)
+    # A patient's samples stay in one group, so that each patient is counted once.
+    for group in range(patients.max() // _PATIENTS_AT_A_TIME + 1):
+        numbers = np.flatnonzero(patients // _PATIENTS_AT_A_TIME == group)
+        if rows := dataset.stacked("train"):
+            values = torch.vmap(task.statistics)({n: array[numbers] for n, array in rows.items()})
+        else:
+            values = torch.stack(list(map(task.statistics, dataset.samples("train", numbers))))
+        owners = torch.from_numpy(patients[numbers] % _PATIENTS_AT_A_TIME)
+        parts = torch.zeros(_PATIENTS_AT_A_TIME, len(total))
+        having += parts.index_add_(0, owners, (values != 0).float()).count_nonzero(0)
+        total += values.sum(0)
+    return torch.where(having >= fewest, total / len(patients), 0)
 
 
 def with_statistics(task: Task[Any], weights: Tensors, means: torch.Tensor) -> Tensors:

@@ -1,7 +1,7 @@
 """Numbers in a table, with decimal points or commas, and with or without grouped thousands."""
 
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ Readings = dict[str, NDArray[np.float64]]
 """Some cells' values under each decimal mark; NaN for a cell that makes no sense with it."""
 
 _SPELLINGS = {
-    mark: rf"^[+-]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?$"
+    mark: rf"^[+-]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)"
+    r"([eE][+-]?\d+)?$"
     for mark, other in (".,", ",.")
 }
 _TYPOGRAPHY = {"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"}
@@ -31,6 +32,12 @@ def readings(cell: str) -> dict[str, float]:
     return {mark: float(values[0]) for mark, values in found.items() if not np.isnan(values[0])}
 
 
+@lru_cache(maxsize=1024)
+def number_in(code: str) -> float:
+    """Of a setting, which has a decimal point. NaN if it is text."""
+    return readings(code).get(".", np.nan)
+
+
 class Numbers:
     """A cell such as 1,234 is read as the rest of its column, or else of its table, shows."""
 
@@ -39,7 +46,7 @@ class Numbers:
         self._read: dict[str, NDArray[np.float64]] = {}
 
     def of(self, column: str) -> tuple[NDArray[np.float64], Mask]:
-        """For each of a column's different cells: its number or NaN, and if its mark is in doubt."""
+        """For each different cell of a column: its number or NaN, and if its mark is in doubt."""
         found = self._readings(column)
         point, comma = found["."], found[","]
         values = np.where(np.isnan(point), comma, point)
@@ -78,7 +85,10 @@ class Numbers:
     def _readings(self, column: str) -> Readings:
         cells = self._table.cells[column]
         if stored := self._table.stored.get(column):
-            found, is_stored = _readings(cells.values), as_mask(pc.is_in(cells.values, pa.array(stored)))
+            found, is_stored = (
+                _readings(cells.values),
+                as_mask(pc.is_in(cells.values, pa.array(stored))),
+            )
             return found | {",": np.where(is_stored, found["."], found[","])}
         present = pc.if_else(cells.is_missing, None, cells.values)
         return _plain_readings(present) or _readings(present)
@@ -106,14 +116,16 @@ def _readings(cells: pa.Array) -> Readings:
 
 
 def _plain_readings(cells: pa.Array) -> Readings | None:
-    """Most columns have one mark, which their first cells show. That spares the rest the patterns."""
+    """Most columns have one mark, which their first cells show. The rest need no patterns."""
     marks = {mark for mark in ".," if _holds(cells, mark)}
     if len(marks) > 1 or (marks and marks != _marks_in(_readings(cells[:_FIRST_CELLS]))):
         return None
     with suppress(pa.ArrowInvalid):
         values = _floats(pc.replace_substring(cells, ",", ".") if "," in marks else cells)
         if np.isfinite(values).sum() == len(cells) - cells.null_count:
-            return {mark: values if mark in marks or not marks else values * np.nan for mark in ".,"}
+            return {
+                mark: values if mark in marks or not marks else values * np.nan for mark in ".,"
+            }
     return None
 
 

@@ -1,54 +1,27 @@
-"""Data with a row for each case: one table, or a folder of them."""
+"""From the rows of tables to records: their patients, their splits and what is said of them."""
 
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from fedmore.errors import FedmoreError
-from tasks.catalogue import SPLIT_SPELLINGS, SYNTHETIC_MARKER, Record, Skipped, Split, or_unusable
-from tasks.intake.files import files_under
-from tasks.intake.names import PATIENT_COLUMNS, SPLIT_COLUMNS, category_name
-from tasks.intake.tables import Row, Table, read_table
-from tasks.intake.tables.reading import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
+from tasks.catalogue import SPLIT_SPELLINGS, Record, Skipped, Split
+from tasks.intake.names import SPLIT_COLUMNS, category_name
+from tasks.intake.patients import patient_columns
+from tasks.intake.tables import Row, Table
+from tasks.intake.tables.cohort import Cohort
+from tasks.intake.tables.folder import is_table as is_table
 
 Value = TypeVar("Value")
 
 
-def read_tables(path: Path, required: Collection[str]) -> tuple[list[Table], list[Skipped]]:
-    found = list(_table_files(path))
-    tables = [read_table(file, required) for file in found if isinstance(file, Path)]
-    return tables, [entry for entry in found if isinstance(entry, Skipped)]
-
-
-def each_table(path: Path, read: Callable[[Path], Iterable[Value]]) -> Iterator[Value | Skipped]:
-    """What `read` makes of each table at `path`. One that is bad does not stop the others."""
-    for found in or_unusable(path, _table_files(path)):
-        yield from [found] if isinstance(found, Skipped) else or_unusable(found, read(found))
-
-
-def _table_files(path: Path) -> Iterator[Path | Skipped]:
-    if not path.exists():
-        raise FedmoreError(f"{path} does not exist.", "Give a CSV or Excel file, or their folder.")
-    if not path.is_dir():
-        yield path
-        return
-    files = [file for file in files_under(path) if file.name != SYNTHETIC_MARKER]
-    if not any(map(is_table, files)):
-        raise FedmoreError(f"{path} holds no table.", "CSV and Excel files are read.")
-    yield from (file if is_table(file) else Skipped(file, "not a table") for file in files)
-
-
-def is_table(path: Path) -> bool:
-    # Excel keeps a lock file, ~$NAME, beside a workbook that is open.
-    hidden = path.name.startswith((".", "~$"))
-    return not hidden and path.suffix.lower() in TEXT_SUFFIXES | WORKBOOK_SUFFIXES
-
-
-def stated_patient(row: Row) -> str:
-    return next((row.cells[name] for name in PATIENT_COLUMNS if row.cells.get(name)), "")
+def stated_patient(row: Row, chosen: str = "") -> str:
+    """As the table spells it, for a reader. `tasks.intake.patients` says who it is."""
+    return next(filter(None, map(row.cells.get, patient_columns(row.table, chosen))), "")
 
 
 def stated_split(row: Row) -> Split | None:
@@ -56,15 +29,27 @@ def stated_split(row: Row) -> Split | None:
     return choice(row, column, SPLIT_SPELLINGS) if column else None
 
 
-def unused_columns(table: Table, used: Collection[str]) -> list[Skipped]:
-    unused = sorted(set(table.columns) - {*PATIENT_COLUMNS, *SPLIT_COLUMNS, *used})
+def stated_splits(cohort: Cohort) -> list[Split | None]:
+    """`stated_split` of every row."""
+    splits: list[Split | None] = []
+    for table in cohort.tables:
+        codes = [table[name].codes for name in SPLIT_COLUMNS if name in table.cells]
+        keys = np.ravel_multi_index(codes, [len(table)] * len(codes)) if codes else table.lines * 0
+        _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+        each = np.array([stated_split(Row(table, int(index))) for index in firsts], object)
+        splits += each[kinds].tolist()
+    return splits
+
+
+def unused_columns(table: Table, used: Collection[str], patient: str = "") -> list[Skipped]:
+    unused = sorted(set(table.columns) - {*patient_columns(table, patient), *SPLIT_COLUMNS, *used})
     reason = f"only the unused columns {', '.join(unused)}; the rest is read"
     return [Skipped(table.path, reason)] if unused else []
 
 
-def identify(row: Row) -> dict[str, str | int]:
+def identify(row: Row, patient: str = "") -> dict[str, str | int]:
     """What tells a reader which row a result is for."""
-    return {"path": str(row.path), "line": row.line, "patient": stated_patient(row)}
+    return {"path": str(row.path), "line": row.line, "patient": stated_patient(row, patient)}
 
 
 def choice(row: Row, column: str, spellings: Mapping[str, Value]) -> Value:
@@ -76,11 +61,22 @@ def choice(row: Row, column: str, spellings: Mapping[str, Value]) -> Value:
     return spellings[category_name(text)]
 
 
-def records_of(rows: list[tuple[Row, dict[str, str]]]) -> Iterator[Record]:
+def records_of(
+    rows: Sequence[tuple[Row, dict[str, str]]], patients: Iterable[str]
+) -> Iterator[Record]:
     """A record for each row and its fields. With no patient named, a row goes by what it holds."""
-    alike: Counter[str] = Counter()
-    for row, fields in rows:
-        content = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+    unnamed = numbered(digest_of(fields) for _, fields in rows)
+    for (row, fields), patient, name in zip(rows, patients, unnamed, strict=True):
+        yield Record(row.path, patient or name, stated_split(row), fields, row.line)
+
+
+def digest_of(fields: Mapping[str, str]) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def numbered(contents: Iterable[str]) -> Iterator[str]:
+    """Names for rows that have none. Two that are alike are still two patients."""
+    alike: dict[str, int] = Counter()
+    for content in contents:
         alike[content] += 1
-        patient = category_name(stated_patient(row)) or f"{content}/{alike[content]}"
-        yield Record(row.path, patient, stated_split(row), fields, row.line)
+        yield f"{content}/{alike[content]}"

@@ -1,99 +1,175 @@
-"""From a table's row to what the model takes, and choosing its columns and categories."""
+"""From a table's rows to records, and to the arrays that the model takes."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from fedmore.errors import FedmoreError
-from tasks.intake.names import category_name, is_missing
-from tasks.intake.numbers import Numbers, readings
-from tasks.intake.tables import Row, Table
-from tasks.risk.settings import NOT_PREDICTORS, RiskSettings
+from fedmore.system.garbage import collection_paused
+from tasks.base import Tensors
+from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.intake.numbers import LARGEST
+from tasks.intake.patients import cohort_patients, patient_columns
+from tasks.intake.table_records import stated_splits, unused_columns
+from tasks.intake.tables.cohort import Cohort, Column
+from tasks.intake.tables.summary import summarise
+from tasks.intake.tables.table import Indices, Mask
+from tasks.risk.columns import why_unused
+from tasks.risk.identity import by_used_cells, version_1_names
+from tasks.risk.settings import LABELS, RiskSettings
+from tasks.risk.table import Predictors, labels, option, read
 
-MOST_CODES = 6
-MOST_CATEGORIES = 30
+Arrays = dict[str, NDArray[Any]]
 
-_IDENTIFYING_WORDS = {"id", "mrn", "name", "surname", "index", "date", "dob", "no", "nr", "number"}
-
-
-def read_fields(settings: RiskSettings, row: Row, numbers: Numbers) -> dict[str, str]:
-    """Each column's value in one spelling, or empty where it is missing."""
-    fields = {}
-    for name in settings.columns:
-        cell = row.cells[name]
-        if name not in settings.categories:
-            value = numbers.read(row, name)
-            fields[name] = "" if value is None else repr(value)
-        elif category_name(cell) in settings.categories[name]:
-            fields[name] = category_name(cell)
-        elif is_missing(cell):
-            fields[name] = ""
-        else:
-            raise FedmoreError(
-                f"{row.place}: the {name} {cell!r:.60} is not one of the job's categories.",
-                f"Write {' or '.join(settings.categories[name])}, or leave the cell empty.",
-            )
-    return fields
+MOST_INPUTS = 2**28
+"""Rows times the model's inputs, at 4 bytes each."""
+_MOST_LINES_NAMED = 10
+_COLUMNS_AT_A_TIME = 16
 
 
-def encode(settings: RiskSettings, fields: Mapping[str, str]) -> dict[str, Tensor]:
-    """A missing number is 0 and not `present`. A missing category has none of its flags."""
-    names = settings.numeric_columns
-    values = [float(fields[name] or 0) for name in names]
-    present = [
-        bool(fields[name]) and not (value == 0 and name in settings.zero_is_missing)
-        for name, value in zip(names, values, strict=True)
-    ]
-    flags = [
-        fields[name] == category
-        for name in settings.columns
-        for category in settings.categories.get(name, ())
-    ]
-    parts = {"values": values, "present": present, "flags": flags}
-    return {name: torch.tensor(part, dtype=torch.float32) for name, part in parts.items()}
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample(Mapping[str, str]):
+    """A record's fields: its label, and its place in arrays that all of a table's rows share."""
+
+    label: str
+    arrays: Arrays
+    index: int
+
+    def __getitem__(self, name: str) -> str:
+        return {"label": self.label}[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(["label"])
+
+    def __len__(self) -> int:
+        return 1
 
 
-def infer_columns(settings: RiskSettings, tables: Sequence[Table]) -> dict[str, Any]:
-    """In alphabetical order, so that the order in a file makes no difference."""
-    shared = set.intersection(*(set(table.columns) for table in tables))
-    candidates = settings.columns or sorted(shared - NOT_PREDICTORS - {settings.target})
-    rows = [r for table in tables for r in table.rows if not is_missing(r.cells[settings.target])]
-    columns, categories = [], dict(settings.categories)
-    for name in candidates:
-        cells = [row.cells[name] for row in rows]
-        cells = [cell for cell in cells if not is_missing(cell)]
-        values = sorted({category_name(cell) for cell in cells})
-        numeric = sum(bool(readings(cell)) for cell in cells) > len(cells) / 2
-        whole = all(value.lstrip("-").isdecimal() for value in values)
-        wanted = settings.columns or name in categories
-        if not (wanted or _can_predict(name, len(values), len(cells), numeric, whole)):
-            continue
-        columns.append(name)
-        # A few whole numbers are codes. Two of them work as well as a number.
-        if values and (not numeric or (whole and 2 < len(values) <= MOST_CODES < len(cells) / 3)):
-            categories.setdefault(name, tuple(values))
-    if not columns:
+def samples_of(records: Sequence[Record]) -> Tensors:
+    samples = [cast(Sample, record.fields) for record in records]
+    return rows_of(samples[0].arrays, np.array([sample.index for sample in samples]))
+
+
+def rows_of(arrays: Arrays, rows: Indices | slice) -> Tensors:
+    # In NumPy, since PyTorch's threads would spend longer waiting for each other than copying.
+    return {n: torch.from_numpy(a[rows].astype(np.float32, copy=False)) for n, a in arrays.items()}
+
+
+def encode(table: Predictors) -> tuple[Arrays, dict[str, Mask]]:
+    """The model's inputs, and for each category the rows with a value that the job does not list.
+
+    A missing number is 0 and not `present`. A missing category has none of its flags.
+    """
+    settings, rows = table.settings, len(table.rows)
+    numbers, width = settings.numeric_columns, sum(map(len, settings.categories.values()))
+    if rows * (2 * len(numbers) + width) > MOST_INPUTS:
         raise FedmoreError(
-            f"{tables[0].path} has no column that could predict {settings.target}.",
-            "Every table needs the same columns, each with a number or a category.",
+            f"{table.cohort.tables[0].path} gives more than the limit of {MOST_INPUTS:,} inputs.",
+            "Choose fewer columns with --set columns=…, or split the table.",
         )
-    return {"columns": columns, "categories": categories}
+    values, present = (np.empty((rows, len(numbers)), kind) for kind in (np.float32, bool))
+    # Some columns at a time, since one alone would touch every line of the cache.
+    for start in range(0, len(numbers), _COLUMNS_AT_A_TIME):
+        chosen = slice(start, start + _COLUMNS_AT_A_TIME)
+        each = (_as_inputs(table[n], n in settings.zero_is_missing) for n in numbers[chosen])
+        some_values, some_present = zip(*each, strict=True)
+        values[:, chosen], present[:, chosen] = np.array(some_values).T, np.array(some_present).T
+    flags, unlisted, start = np.zeros((rows, width), bool), {}, 0
+    for name in filter(settings.categories.__contains__, settings.columns):
+        (found, codes), listed = table.categories(name), settings.categories[name]
+        places = np.array([listed.index(value) if value in listed else -1 for value in found])[
+            codes
+        ]
+        flags[places >= 0, start + places[places >= 0]] = 1
+        unlisted[name], start = (places < 0) & (codes > 0), start + len(listed)
+    return {"values": values, "present": present, "flags": flags}, unlisted
 
 
-def _can_predict(name: str, distinct: int, filled: int, numeric: bool, whole: bool) -> bool:
-    return distinct > 1 and not could_identify(name, distinct, filled, numeric, whole)
+def _as_inputs(column: Column, zero_is_missing: bool) -> tuple[NDArray[np.float32], Mask]:
+    values, present = np.zeros(column.distinct + 1, np.float32), np.zeros(column.distinct + 1, bool)
+    values[1 : len(column.numbers) + 1] = column.numbers.clip(-LARGEST, LARGEST)
+    present[1 : len(column.numbers) + 1] = (column.numbers != 0) | (not zero_is_missing)
+    return values.take(column.codes), present.take(column.codes)
 
 
-def could_identify(name: str, distinct: int, filled: int, numeric: bool, whole: bool) -> bool:
-    """Whether a column holds identifiers, dates or free text."""
-    if whole and distinct == filled > 100:
-        return True
-    if numeric:
-        return whole and is_named_as_identifier(name) and distinct > max(filled / 4, MOST_CODES)
-    return distinct > min(MOST_CATEGORIES, filled / 2)
+def why_unlisted(table: Predictors, name: str, index: int) -> str:
+    row = table.row(index)
+    return (
+        f"{row.place}: the {name} {row.cells[name]!r:.60} is not one of the job's categories. "
+        f"Write {' or '.join(table.settings.categories[name])}, or leave the cell empty, "
+        f"or give {option('missing', name, [row.cells[name][:80]])}."
+    )
 
 
-def is_named_as_identifier(name: str) -> bool:
-    return not _IDENTIFYING_WORDS.isdisjoint(name.split("_"))
+@collection_paused()
+def catalogue_of(settings: RiskSettings, path: Path) -> Catalogue:
+    """Of the user's own table, in which any value that the settings do not cover is an error."""
+    required = (settings.target, *settings.columns)
+    cohort, skipped = read(settings, path, required)
+    outcomes = labels(settings, cohort)
+    table = Predictors(settings, cohort, np.flatnonzero(outcomes >= 0))
+    if not len(table.rows):
+        raise FedmoreError(f"{path} has no row with an outcome.", f"Fill in {settings.target}.")
+    table.require_measurements(settings.numeric_columns, settings.categories)
+    inputs, unlisted = encode(table)
+    for name, is_unlisted in unlisted.items():
+        if is_unlisted.any():
+            raise FedmoreError(why_unlisted(table, name, int(is_unlisted.argmax())))
+    if settings.task_version == 1:
+        patients = version_1_names(table, outcomes)
+    else:
+        named = cohort_patients(cohort, settings.patient)
+        patients = or_unnamed([named[row] for row in table.rows.tolist()], table, outcomes)
+    for each in cohort.tables:
+        skipped += unused_columns(each, required, settings.patient)
+    naming = {name for each in cohort.tables for name in patient_columns(each, settings.patient)}
+    columns = [summarise(table[name], name in settings.categories) for name in settings.columns]
+    for name in sorted(set(cohort.names) - {*required, *naming}):
+        if (why := why_unused(table[name], outcomes[table.rows])) and name != "split":
+            columns.append(replace(summarise(table[name], False), unused=why))
+    records = records_of(cohort, table.rows, patients, samples(inputs, outcomes[table.rows]))
+    whole = Catalogue.build(path, records, [*skipped, *_without_outcome(cohort, outcomes)])
+    return replace(whole, columns=tuple(columns))
+
+
+def or_unnamed(named: list[str], table: Predictors, outcomes: Indices) -> list[str]:
+    if all(named):
+        return named
+    return [a or b for a, b in zip(named, by_used_cells(table, outcomes), strict=True)]
+
+
+def samples(inputs: Arrays, outcomes: Indices) -> list[Sample]:
+    arrays = inputs | {"target": outcomes[:, None]}
+    return [Sample(LABELS[label], arrays, index) for index, label in enumerate(outcomes.tolist())]
+
+
+def records_of(
+    cohort: Cohort,
+    rows: Indices,
+    patients: Sequence[str],
+    fields: Sequence[Mapping[str, str]],
+    aliases: Sequence[str] = (),
+) -> list[Record]:
+    paths = [table.path for table in cohort.tables for _ in range(len(table))]
+    lines = np.concatenate([table.lines for table in cohort.tables]).tolist()
+    splits = stated_splits(cohort)
+    each = zip(rows.tolist(), patients, fields, aliases or [""] * len(rows), strict=True)
+    return [
+        Record(paths[row], patient, splits[row], sample, lines[row], alias=alias)
+        for row, patient, sample, alias in each
+    ]
+
+
+def _without_outcome(cohort: Cohort, outcomes: Indices) -> Iterator[Skipped]:
+    for table, own in zip(cohort.tables, np.split(outcomes, cohort.starts[1:-1]), strict=True):
+        lines = table.lines[own < 0].tolist()
+        if len(lines) > _MOST_LINES_NAMED:
+            reason = f"only {len(lines):,} rows that have no outcome, from line {lines[0]}"
+            yield Skipped(table.path, reason)
+        else:
+            yield from (Skipped(table.path, f"only line {n}, which has no outcome") for n in lines)

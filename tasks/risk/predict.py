@@ -1,45 +1,116 @@
 """The risk for each row of a table."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from tasks.base import Infer, Prediction
-from tasks.catalogue import Skipped, or_unusable
-from tasks.intake.numbers import Numbers
-from tasks.intake.table_records import each_table, identify
-from tasks.intake.tables import Row, read_table
-from tasks.risk.data import encode, read_fields
+from tasks.catalogue import Skipped, Unusable
+from tasks.intake.patients import patient_columns
+from tasks.intake.tables import Table, read_table
+from tasks.intake.tables.codes import look_like_codes
+from tasks.intake.tables.cohort import Cohort
+from tasks.intake.tables.folder import each_table
+from tasks.risk.data import Arrays, encode, rows_of, why_unlisted
 from tasks.risk.model import FURTHEST
 from tasks.risk.settings import LABELS, RiskSettings
+from tasks.risk.table import Predictors, option, spelled
+
+_ROWS_AT_A_TIME = 1024
+_ROWS_THAT_SHOW_CODES = 100
 
 
 def predict(infer: Infer, settings: RiskSettings, paths: Sequence[Path]) -> Iterator[Prediction]:
     def of_table(path: Path) -> Iterator[Prediction]:
-        numbers = Numbers(table := read_table(path, settings.columns))
-        for row in table.rows:
-            yield from or_unusable(path, of_row(row, numbers))
-
-    def of_row(row: Row, numbers: Numbers) -> Iterator[Prediction]:
-        if any((fields := read_fields(settings, row, numbers)).values()):
-            yield {**identify(row), **_answer(infer, settings, fields)}
-        else:
-            yield Skipped(row.path, f"only line {row.line}, which has no values")
+        yield from _of_table(infer, settings, read_table(path, settings.columns))
 
     for path in paths:
         yield from each_table(path, of_table)
 
 
-def _answer(infer: Infer, settings: RiskSettings, fields: dict[str, str]) -> dict[str, Any]:
-    result = infer({name: part[None] for name, part in encode(settings, fields).items()})
-    risk, missing = result["logit"].sigmoid().item(), list(fields.values()).count("")
-    spreads = zip(settings.numeric_columns, result["spreads"][0].tolist(), strict=True)
-    cautions = [
-        f"{name} is {abs(distance):.0f} spreads from the training mean; check it and its unit"
-        for name, distance in spreads
-        if abs(distance) > FURTHEST
-    ]
-    if missing > len(fields) / 2:
-        cautions.append(f"{missing} of its {len(fields)} values are missing")
-    answer = {"label": LABELS[risk > 0.5], "probability": max(risk, 1 - risk), "risk": risk}
-    return {**answer, "caution": "; ".join(cautions) or None}
+def _of_table(infer: Infer, settings: RiskSettings, source: Table) -> Iterator[Prediction]:
+    if not len(source):
+        return
+    table = Predictors(settings, Cohort([source]), np.arange(len(source)))
+    inputs, unlisted = encode(table)
+    risks, is_positive, far = _apply(infer, inputs)
+    faults = _faults(table, unlisted, far)
+    filled = sum(table[name].codes > 0 for name in settings.columns)
+    missing, path = (len(settings.columns) - np.asarray(filled)).tolist(), str(source.path)
+    names = settings.numeric_columns
+    each = zip(source.lines.tolist(), _patients(source, settings.patient), risks, strict=True)
+    for index, (line, patient, risk) in enumerate(each):
+        if index in faults:
+            yield Unusable(source.path, faults[index])
+            continue
+        if missing[index] == len(settings.columns):
+            yield Skipped(source.path, f"only line {line}, which has no values")
+            continue
+        cautions = [
+            f"{names[place]} is {spreads:.0f} spreads from the training mean; check it and its unit"
+            for place, spreads in far.get(index, ())
+        ]
+        if missing[index] > len(settings.columns) / 2:
+            cautions.append(f"{missing[index]} of its {len(settings.columns)} values are missing")
+        yield {
+            "path": path,
+            "line": line,
+            "patient": patient,
+            "label": LABELS[is_positive[index]],
+            "probability": risk if is_positive[index] else 1 - risk,
+            "risk": risk,
+            "caution": "; ".join(cautions) or None,
+        }
+
+
+Far = dict[int, list[tuple[int, float]]]
+"""By row, the places of the numbers that lie too many spreads out, and how many."""
+
+
+def _apply(infer: Infer, inputs: Arrays) -> tuple[list[float], list[bool], Far]:
+    risks, is_positive, far = list[float](), list[bool](), defaultdict(list)
+    for start in range(0, len(inputs["flags"]), _ROWS_AT_A_TIME):
+        result = infer(rows_of(inputs, slice(start, start + _ROWS_AT_A_TIME)))
+        risk, distances = result["logit"].detach().sigmoid()[:, 0], abs(result["spreads"].numpy())
+        risks += risk.tolist()
+        is_positive += (risk > result["threshold"]).tolist()
+        for row, place in np.argwhere(distances > FURTHEST).tolist():
+            far[start + row].append((place, distances[row, place].item()))
+    return risks, is_positive, far
+
+
+def _faults(table: Predictors, unlisted: dict[str, np.ndarray], far: Far) -> dict[int, str]:
+    """For each row that gets no answer, its first fault."""
+    faults, far_rows = dict[int, str](), defaultdict(list)
+    for row, places in far.items():
+        for place, _ in places:
+            far_rows[place].append(row)
+    for name, is_unlisted in unlisted.items():
+        for index in set(np.flatnonzero(is_unlisted).tolist()) - faults.keys():
+            faults[index] = why_unlisted(table, name, index)
+    for place, name in enumerate(table.settings.numeric_columns):
+        for index in set(np.flatnonzero(table.without_number(name)).tolist()) - faults.keys():
+            faults[index] = table.why_no_number(name, index)
+        codes = table.suspected_codes(name) if len(table.rows) >= _ROWS_THAT_SHOW_CODES else []
+        if not (codes or far_rows[place]):
+            continue
+        values = table[name].values()
+        wild = np.unique(values[far_rows[place]])
+        codes += [c for c in wild[look_like_codes(wild)].tolist() if not table.is_measured(name, c)]
+        for index in set(np.flatnonzero(np.isin(values, codes)).tolist()) - faults.keys():
+            code = [spelled(values[index])]
+            faults[index] = (
+                f"{table.row(index).place}: the {name} {code[0]} looks like a code for missing. "
+                f"Give {option('missing', name, code)}, or else {option('measured', name, code)}."
+            )
+    return faults
+
+
+def _patients(table: Table, chosen: str) -> list[str]:
+    names = np.full(len(table), "", object)
+    for column in reversed(patient_columns(table, chosen)):
+        own = np.array(table.cells[column].texts, object)[table.cells[column].codes]
+        names = np.where(own == "", names, own)
+    return list(names)

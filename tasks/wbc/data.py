@@ -10,8 +10,9 @@ import numpy as np
 from fedmore.errors import FedmoreError
 from tasks.catalogue import Skipped, Unusable, or_unusable
 from tasks.intake.numbers import Numbers
-from tasks.intake.table_records import each_table, unused_columns
+from tasks.intake.table_records import unused_columns
 from tasks.intake.tables import Row, Table, read_table
+from tasks.intake.tables.folder import each_table
 from tasks.wbc.physiology.circulation import Array
 from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES, MODEL_HEART_RATE, time_scale
 

@@ -1,6 +1,7 @@
 """The WBC task: a network that stands in for personalisation."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -11,11 +12,14 @@ from fedmore.errors import FedmoreError
 from fedmore.totals import RegressionTotals
 from tasks.base import Infer, Prediction, Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.intake.patients import cohort_patients
 from tasks.intake.table_records import records_of
+from tasks.intake.tables.folder import without_copies
+from tasks.intake.tables.summary import summarise
 from tasks.nn.layered import LayeredTask
 from tasks.wbc import model as wbc_model
 from tasks.wbc.answers import fit_cases
-from tasks.wbc.data import Case, read_cases
+from tasks.wbc.data import POSSIBLE, Case, read_cases
 from tasks.wbc.model import logarithms
 from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
 from tasks.wbc.predict import predict
@@ -32,6 +36,10 @@ class Wbc(LayeredTask[WbcSettings]):
 
     def scan(self, path: Path) -> Catalogue:
         cases, skipped = read_cases([path], also=MEASURES)
+        cohort, copies = without_copies(list(dict.fromkeys(case.row.table for case in cases)))
+        cases = [case for case in cases if case.row.table in cohort.tables]
+        named = cohort_patients(cohort, self.settings.patient)
+        starts = dict(zip(cohort.tables, cohort.starts.tolist(), strict=False))
         fits = fit_cases([case for case in cases if not _has_measures(case)])
         rows = []
         for case in cases:
@@ -45,14 +53,20 @@ class Wbc(LayeredTask[WbcSettings]):
                 rows.append((case.row, {n: f"{v:.6g}" for n, v in zip(names, values, strict=True)}))
         if not rows:
             raise FedmoreError(f"{path} has no usable row.", f"For one, {answer}.")
-        return Catalogue.build(path, list(records_of(rows)), skipped)
+        patients = (named[starts[row.table] + row.index] for row, _ in rows)
+        catalogue = Catalogue.build(path, list(records_of(rows, patients)), [*copies, *skipped])
+        used = (cohort[name] for name in cohort.names if name in {*POSSIBLE, *MEASURES})
+        return replace(catalogue, columns=tuple(summarise(column, False) for column in used))
 
-    def prepare(self, record: Record) -> Iterator[Tensors]:
+    def prepare_together(self, records: Sequence[Record]) -> Tensors:
         parts = {"input": MEASUREMENTS, "target": MEASURES}
-        yield {
-            part: logarithms(np.array([record.fields[name] for name in names], float))
+        return {
+            part: logarithms(np.array([[r.fields[name] for name in names] for r in records], float))
             for part, names in parts.items()
         }
+
+    def prepare(self, record: Record) -> Iterator[Tensors]:
+        yield {name: rows[0] for name, rows in self.prepare_together([record]).items()}
 
     def synthesise(self, folder: Path, samples: int, seed: int) -> None:
         write_patients(folder, samples, seed)

@@ -10,6 +10,8 @@ from site_agent.storage.samples import Dataset
 from site_agent.training import trainer
 from tests.support.plain import on_grid, weighted_mean
 
+FEWEST = 10
+
 
 def datasets_of(deployment, task):
     name = f"samples.{task.settings.task}"
@@ -75,7 +77,16 @@ def _train(task, start, dataset, site, number, drift):
         loss.backward()
         optimiser.step()
         distance += optimiser.param_groups[0]["lr"]
+    if settings.task == "risk":
+        _set_threshold(task, model, dataset)
     return model, distance
+
+
+@torch.no_grad()
+def _set_threshold(task, model, dataset):
+    split = "validation" if len(set(dataset.patients("validation"))) >= FEWEST else "train"
+    batch = task.collate(list(dataset.samples(split, range(dataset.count(split)))))
+    model.threshold.copy_(task.infer(model, batch)["logit"].sigmoid().mean())
 
 
 def _flower_server(settings):

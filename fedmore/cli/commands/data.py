@@ -1,10 +1,13 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedmore.cli.options import Assignments, Json, TaskName, as_options, group, job_values
-from fedmore.cli.output import count, say, say_json
+from fedmore.cli.output import count, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from tasks.catalogue import ColumnSummary
 
 app = group("Check a task's data, or make synthetic data.")
 
@@ -17,13 +20,17 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Read every file, and show what would be used and what skipped."""
+    from fedmore.cli.progress import note_progress
     from tasks.inspection import inspect
+    from tasks.intake.tables.folder import reading_once
     from tasks.registry import load_task
 
     values = job_values(task, None, assignments)
-    inferred = load_task(values).infer_settings([path])
-    loaded = load_task(values | inferred)
-    found = inspect(loaded, loaded.scan(path))
+    with reading_once():
+        inferred = load_task(values).infer_settings([path])
+        loaded = load_task(values | inferred)
+        catalogue = loaded.scan(path)
+    found = inspect(loaded, catalogue, note_progress())
     if as_json:
         say_json(
             {
@@ -33,6 +40,7 @@ def check(
                 "splits": found.tally(),
                 "synthetic": found.synthetic,
                 "settings": inferred,
+                "columns": list(map(vars, catalogue.columns)),
             }
         )
     else:
@@ -42,6 +50,8 @@ def check(
             say(
                 f"  {split}: {', '.join(f'{n:,} {label}' for label, n in labels.items()) or 'none'}"
             )
+        if catalogue.columns:
+            say_table([("column", "missing", "holds"), *map(_describe, catalogue.columns)])
         if inferred:
             say(f"For a job: {as_options(inferred)}")
         for entry in found.skipped:
@@ -49,6 +59,15 @@ def check(
         for entry in found.unreadable:
             say(entry.reason)
     found.require_readable()
+
+
+def _describe(column: "ColumnSummary") -> tuple[str, str, str]:
+    holds = count(column.values, "value")
+    if column.unused:
+        holds = f"unused: {column.unused}"
+    elif column.lowest is not None:
+        holds = f"{column.lowest:g} to {column.highest:g}"
+    return column.name, f"{column.missing_share:.1%}", holds
 
 
 @app.command()

@@ -50,6 +50,10 @@ def submit(
         with _operator(folder) as operator:
             earlier = operator.report(name).status.settings
     each = jobs_for(values, earlier)
+    if own := [name for name in each[0].site_settings if name in values and name != "missing"]:
+        note(
+            f"Each site reads its data by the {own[0]} that it gave to 'site add', and not by this."
+        )
     with _operator(folder) as operator:
         require_fitting_offers(operator, each[0])
         jobs = list(map(operator.submit, each))

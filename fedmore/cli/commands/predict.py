@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fedmore.cli.options import Csv, Json
+from fedmore.cli.options import Csv, Json, job_values
 from fedmore.cli.output import note
 
 
@@ -24,6 +24,12 @@ def predict(
         Format | None,
         typer.Option("--format", case_sensitive=False, help="For ct. Left out, the input's."),
     ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="For a table: patient, missing or measured."
+        ),
+    ] = None,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
@@ -35,7 +41,8 @@ def predict(
 
     model_file = ModelFile.read(model)
     output = Output(out or Output.folder, image_format) if out or image_format else None
-    results = apply_model(model_file, paths, output)
+    reading = job_values(model_file.provenance.settings["task"], None, assignments)
+    results = apply_model(model_file, paths, output, reading)
     if model_file.provenance.synthetic:
         note("This model was trained on synthetic data.")
     say_predictions(results, as_json, as_csv)

@@ -75,6 +75,7 @@ def add(
     from site_agent.policy.offers import announced, with_offer
     from site_agent.settings import DataSource
     from tasks.catalogue import SPLITS
+    from tasks.intake.tables.folder import reading_once
     from tasks.registry import require_installed
 
     home, values = _home(folder), job_values(task, None, assignments)
@@ -83,8 +84,9 @@ def add(
     home.require_unused(name)
     options = {"path": path.absolute(), "evaluate_only": evaluate_only, "check_with": values}
     source = validate(DataSource, options | ({"task": task} if name != task else {}), "the options")
-    source = with_offer(home, name, source, outcome or ())
-    _, catalogue = survey(home, name, source)
+    with reading_once():
+        source = with_offer(home, name, source, outcome or ())
+        _, catalogue = survey(home, name, source)
     home.add_data(name, source)
     note_skipped(catalogue.skipped)
     counts = ", ".join(f"{catalogue.count(split):,} {split}" for split in SPLITS)
@@ -135,11 +137,12 @@ def remove(
 @app.command()
 def check(as_json: Json = False, folder: SiteFolder = SITE_FOLDER) -> None:
     """Test everything that the agent needs, and give the remedy for each failure."""
+    from fedmore.cli.progress import note_progress
     from site_agent.check import Outcome, check_site
     from site_agent.home import SiteHome
 
     findings = []
-    for finding in check_site(SiteHome(folder)):
+    for finding in check_site(SiteHome(folder), note_progress()):
         findings.append(finding)
         if not as_json:
             lines = f"{finding.detail}\n{finding.remedy}".strip().replace("\n", "\n" + " " * 22)

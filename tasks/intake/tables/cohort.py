@@ -1,7 +1,7 @@
 """Tables taken together, with each column's values in one spelling."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tasks.intake.names import category_name
-from tasks.intake.numbers import Numbers, readings
+from tasks.intake.names import category_name, is_missing
+from tasks.intake.numbers import Numbers, number_in
 from tasks.intake.tables.table import Cells, Indices, Mask, Row, Table
 
 Hashes = NDArray[np.uint64]
@@ -23,6 +23,7 @@ class Declared:
 
     missing: tuple[str, ...] = ()
     measured: Mapping[str, float] = field(default_factory=dict)
+    """Cells that are measurements although they do not look it, with their values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,9 @@ class Column:
 
     def values(self) -> Floats:
         """For each row; NaN where it has no number."""
-        return np.concatenate([[np.nan], self.numbers, np.full(len(self.texts), np.nan)])[self.codes]
+        return np.concatenate([[np.nan], self.numbers, np.full(len(self.texts), np.nan)])[
+            self.codes
+        ]
 
     def hashes(self) -> Hashes:
         """For each row; 0 where it is missing. They add up to one for several columns."""
@@ -82,7 +85,7 @@ class Column:
         # SplitMix64's finaliser (Steele, Lea and Flood 2014).
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
             bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-        return np.insert(bits, 0, 0)[self.codes]
+        return np.insert(bits, 0, 0).take(self.codes)
 
     def only(self, rows: Indices | Mask) -> Self:
         codes = self.codes[rows]
@@ -97,11 +100,24 @@ class Column:
             self.doubtful,
         )
 
+    def declaring(self, declared: Declared) -> Self:
+        """With its codes for missing gone, and a number for each text that was given one."""
+        gone = np.isin(self.numbers, [number_in(code) for code in declared.missing])
+        texts = [t for t in self.texts if t not in declared.missing and t not in declared.measured]
+        if not gone.any() and len(texts) == len(self.texts):
+            return self
+        given = [declared.measured.get(text, np.nan) for text in self.texts]
+        numbers, codes = _numbered(np.concatenate([np.where(gone, np.nan, self.numbers), given]))
+        places = {text: place for place, text in enumerate(texts, len(numbers) + 1)}
+        codes[len(self.numbers) :] += np.array([places.get(t, 0) for t in self.texts], np.int32)
+        return type(self)(
+            self.name, numbers, texts, np.insert(codes, 0, 0)[self.codes], self.doubtful
+        )
+
 
 class Cohort:
-    def __init__(self, tables: Sequence[Table], declared: Mapping[str, Declared] = {}) -> None:
+    def __init__(self, tables: Sequence[Table]) -> None:
         self.tables = tables
-        self.declared = declared
         self.starts = np.cumsum([0, *map(len, tables)])
         self._numbers = [Numbers(table) for table in tables]
         self._columns: dict[str, Column] = {}
@@ -123,52 +139,62 @@ class Cohort:
             self._columns[name] = self._read(name)
         return self._columns[name]
 
-    def categories(self, name: str) -> tuple[list[str], Indices]:
+    def categories(self, name: str, missing: Collection[str] = ()) -> tuple[list[str], Indices]:
         """A column's values by `category_name`, with "" first for missing, and each row's."""
-        each = [list(map(category_name, table[name].texts)) for table in self.tables]
-        places = {text: place for place, text in enumerate(sorted({""}.union(*each)))}
-        parts = zip(each, self.tables, strict=True)
-        codes = [np.array([places[t] for t in texts], int)[table[name].codes] for texts, table in parts]
-        return list(places), np.where(self[name].codes > 0, np.concatenate(codes), 0)
+        each = [
+            ["" if is_missing(text) else category_name(text) for text in table[name].texts]
+            for table in self.tables
+        ]
+        values = sorted({""}.union(*each) - set(missing))
+        places = {text: place for place, text in enumerate(values)}
+        codes = [
+            np.array([places.get(text, 0) for text in texts], int)[table[name].codes]
+            for texts, table in zip(each, self.tables, strict=True)
+        ]
+        return values, np.concatenate(codes)
+
+    def row_hashes(self, columns: Iterable[Column]) -> Hashes:
+        """Of what each row holds, whatever the columns' order and spelling."""
+        return sum((column.hashes() for column in columns), np.zeros(len(self), np.uint64))
 
     def why_no_number(self, name: str, index: int) -> str:
         row = self.row(index)
         return self._numbers[self.tables.index(row.table)].problem(row, name)
 
     def _read(self, name: str) -> Column:
-        declared, doubtful = self.declared.get(name, Declared()), 0
-        numbers, texts = [], []
+        numbers, texts, doubtful = [], [], 0
         for table, reader in zip(self.tables, self._numbers, strict=True):
             values, is_doubtful = reader.of(name)
             doubtful += int(is_doubtful[table[name].codes].sum()) if is_doubtful.any() else 0
-            own_numbers, own_texts = _as_declared(table[name], values, declared)
-            numbers.append(own_numbers)
-            texts.append(own_texts)
-        different, inverse = np.unique(np.concatenate(numbers), return_inverse=True)
-        different = different[~np.isnan(different)]
-        inverse = np.where(inverse < len(different), inverse + 1, 0).astype(np.int32)
+            numbers.append(values)
+            texts.append(_texts(table[name], values))
+        different, inverse = _numbered(np.concatenate(numbers))
         words = sorted({text for own in texts for text in own.values()})
         places = {text: place for place, text in enumerate(words, len(different) + 1)}
         parts = np.split(inverse, np.cumsum(list(map(len, numbers)))[:-1])
         for part, own in zip(parts, texts, strict=True):
             part[list(own)] = [places[text] for text in own.values()]
-        codes = [part[table[name].codes] for part, table in zip(parts, self.tables, strict=True)]
-        return Column(name, different, words, np.concatenate(codes), doubtful)
+        kind = np.int16 if len(different) + len(words) < 2**15 else np.int32
+        codes = [
+            part.take(table[name].codes) for part, table in zip(parts, self.tables, strict=True)
+        ]
+        return Column(
+            name, different, words, np.concatenate(codes, dtype=kind, casting="unsafe"), doubtful
+        )
 
 
-def _as_declared(cells: Cells, read: Floats, declared: Declared) -> tuple[Floats, dict[int, str]]:
-    """The number of each of the values, and by its place the text of each that has none."""
-    others = np.flatnonzero(np.isnan(read) & ~cells.is_missing)
+def _numbered(values: Floats) -> tuple[Floats, Indices]:
+    """The different numbers, and each value's place among them from 1; 0 for NaN."""
+    different, inverse = np.unique(values + 0.0, return_inverse=True)  # Minus zero becomes zero.
+    different = different[~np.isnan(different)]
+    return different, np.where(inverse < len(different), inverse + 1, 0).astype(np.int32)
+
+
+def _texts(cells: Cells, numbers: Floats) -> dict[int, str]:
+    """By their places, the values that are neither numbers nor missing."""
+    others = np.flatnonzero(np.isnan(numbers) & ~cells.is_missing)
     names = map(category_name, cells.values.take(others).to_pylist())
-    numbers, texts = read + 0.0, {}  # Minus zero becomes zero.
-    for code in declared.missing:
-        numbers[numbers == readings(code).get(".")] = np.nan
-    for place, text in zip(others.tolist(), names, strict=True):
-        if text in declared.measured:
-            numbers[place] = declared.measured[text]
-        elif text not in declared.missing:
-            texts[place] = text
-    return numbers, texts
+    return dict(zip(others.tolist(), names, strict=True))
 
 
 def _hash(text: str) -> int:

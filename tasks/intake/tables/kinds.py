@@ -30,9 +30,10 @@ _NUMBER_WORDS = "no|nr|nbr|num|number|numero|número|numéro|nummer|key|index|co
 _IDENTIFIER_NAME = re.compile(
     rf"(^|[_.])(id|mrn|nhs|ssn|uid|uuid|identifier|pseudonym)($|[_.])"
     rf"|(^|[_.])({_NUMBER_WORDS}|name|surname)\.?$"
-    r"|(nummer|nr|pid|[#№]|编号|番号|번호|номер)$|^(№|номер)"
+    r"|(nummer|nr|(?<!li)pid|[#№]|编号|番号|번호|номер)$|^(№|номер)"
 )
-_GLUED_ID = re.compile(r"id$")
+_GLUED_ID = re.compile(r"(?<!ac)(?<!u)(?<!ip)(?<!o)(?<!ol)(?<!am)(?<!er)(?<!ot)(?<!pt)id$")
+"""As in wardid, and not as in acid, fluid, lipid, steroid or the German Triglycerid."""
 _EXAMINED = 200
 
 
@@ -98,8 +99,8 @@ def could_identify(column: Column) -> bool:
         return not is_coded(column)
     if distinct == filled > 100 or (distinct == filled and is_serial(column)):
         return True
-    is_large = column.numbers[-1] > 1e4 and not column.texts
-    return distinct > filled / 4 and is_large and (is_long(column) or bool(_GLUED_ID.search(column.name)))
+    is_glued = distinct > MOST_CATEGORIES and bool(_GLUED_ID.search(column.name))
+    return is_glued or (distinct > filled / 4 and is_long(column))
 
 
 def is_coded(column: Column) -> bool:

@@ -5,7 +5,9 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow.compute as pc
@@ -74,14 +76,19 @@ def read_table(path: Path, required: Collection[str]) -> Table:
 def _content(path: Path) -> bytes:
     """A path may lead into a zip archive, as into a folder."""
     archive = next((parent for parent in path.parents if parent.is_file()), None)
+    if not archive:
+        require_within_limit(path, path.stat().st_size, MAX_BYTES)
     try:
-        if archive:
-            file = zipfile.ZipFile(archive).open(path.relative_to(archive).as_posix())
-        else:
-            require_within_limit(path, path.stat().st_size, MAX_BYTES)
-            file = (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")  # type: ignore[assignment]
-        with file:
-            content = file.read(MAX_BYTES + 1)
+        with ExitStack() as stack:
+            file: IO[bytes] | gzip.GzipFile
+            if archive:
+                members = stack.enter_context(zipfile.ZipFile(archive))
+                file = stack.enter_context(members.open(path.relative_to(archive).as_posix()))
+            else:
+                file = stack.enter_context(path.open("rb"))
+            if path.suffix.lower() == ".gz":
+                file = gzip.GzipFile(fileobj=file)
+            content = file.read(MAX_BYTES + 1 if archive or isinstance(file, gzip.GzipFile) else -1)
     except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError) as error:
         raise FedmoreError(
             f"{path} cannot be unpacked: {str(error).rstrip('.')}.",

@@ -49,7 +49,7 @@ class Repeats:
         needed = max(2 * np.log(rows) + _MARGIN, information.sum() / 2)
         random = np.random.default_rng(0)
         for _ in range(_SEARCHES if information.sum() > needed else 0):
-            # Rows that agree in a few columns, which is enough to make it rare, are compared in all.
+            # Rows that agree in enough columns to make it rare are compared in all.
             order = random.permutation(len(information))
             chosen = order[: information[order].cumsum().searchsorted(np.log(rows) + 1) + 1]
             keys = np.sum([self._columns[index].hashes() for index in chosen], axis=0)
@@ -97,8 +97,10 @@ class Repeats:
         constant[self._columns.index(column)] = False
         if not constant.any():
             return False
-        # What is worked out from a measurement, as a band of age is, also agrees for the next value.
-        return bool((constant & (self._kappa(first[shared[1:]], first[shared[:-1]])[0] < 0.5)).any())
+        # What follows from a measurement, as a band of age does, also agrees for the next value.
+        return bool(
+            (constant & (self._kappa(first[shared[1:]], first[shared[:-1]])[0] < 0.5)).any()
+        )
 
     def _kappa(self, first: Indices, second: Indices) -> tuple[Floats, Indices]:
         """Cohen's, for each column, with the number of pairs in which both rows have a value."""
@@ -107,12 +109,8 @@ class Repeats:
         return (agree.sum(1) / pairs.clip(1) - self._chances) / (1 - self._chances), pairs
 
     def _agreement(self, first: Indices, second: Indices) -> tuple[Mask, Mask]:
-        one, other = self._codes[:, first], self._codes[:, second]
+        one, other = (np.stack([c.codes[rows] for c in self._columns]) for rows in (first, second))
         return (one == other) & (one > 0), (one > 0) & (other > 0)
-
-    @cached_property
-    def _codes(self) -> Indices:
-        return np.stack([column.codes for column in self._columns])
 
     @cached_property
     def _chances(self) -> Floats:

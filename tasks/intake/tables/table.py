@@ -46,7 +46,10 @@ class Cells:
         return type(self)(merged.values, merged.codes[self.codes])
 
     def only(self, rows: Indices) -> Self:
-        codes = self.codes[rows]
+        """The rows are in rising order."""
+        # Most often just the empty rows at the end go, and that needs no copy.
+        is_start = len(rows) and rows[-1] == len(rows) - 1
+        codes = self.codes[: len(rows)] if is_start else self.codes[rows]
         used = np.zeros(len(self.values), bool)
         used[codes] = True
         if used.all():
@@ -128,6 +131,9 @@ class _CellsOf(Mapping[str, str]):
     def __getitem__(self, name: str) -> str:
         cells = self._row.table[name]
         return cells.texts[int(cells.codes[self._row.index])]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._row.table.cells
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._row.table.cells)

@@ -1,7 +1,7 @@
 """Separated text. A row that is not whole is refused, since its values may have shifted."""
 
+import codecs
 import csv
-import io
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -16,28 +16,31 @@ from tasks.intake.tables.grid import MAX_LINES_ABOVE_HEADER, Body
 from tasks.intake.tables.table import Cells, Indices, as_mask
 
 _SEPARATORS = ",;\t|"
-_TOP_CHARACTERS = 2**21
+_TOP_BYTES = 2**21
 _BLOCK_BYTES = 2**22
 
 
 def ways_to_split(path: Path, content: bytes) -> list["SeparatedText"]:
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+        if not content.isascii():
+            content.decode()
     except UnicodeDecodeError:
         raise FedmoreError(f"{path} is not UTF-8 text.", "Save it as 'CSV UTF-8'.") from None
-    top = io.StringIO(text[:_TOP_CHARACTERS]).readlines()
-    return [SeparatedText(path, text, top, separator) for separator in _SEPARATORS]
+    body = memoryview(content)[len(codecs.BOM_UTF8) * content.startswith(codecs.BOM_UTF8) :]
+    top = bytes(body[:_TOP_BYTES]).splitlines(keepends=True)
+    return [SeparatedText(path, body, top, separator) for separator in _SEPARATORS]
 
 
 class SeparatedText:
-    def __init__(self, path: Path, text: str, top: list[str], separator: str) -> None:
+    def __init__(self, path: Path, body: memoryview, top: list[bytes], separator: str) -> None:
         self.name = separator
         self._path = path
-        self._text = text
+        self._body = body
         self._top = top
 
     def top(self) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(self._top, delimiter=self.name, skipinitialspace=True)
+        lines = (line.decode(errors="ignore") for line in self._top)  # The last may be cut.
+        reader = csv.reader(lines, delimiter=self.name, skipinitialspace=True)
         try:
             yield from ((reader.line_num, row) for row in islice(reader, MAX_LINES_ABOVE_HEADER))
         except csv.Error:
@@ -45,7 +48,7 @@ class SeparatedText:
 
     def below(self, line: int, header: list[str]) -> Body:
         # The empty line at the end is a row of its own, unless a quote is still open.
-        content = f"{self._text[sum(map(len, self._top[:line])) :]}\n\n".encode()
+        content = b"".join([self._body[sum(map(len, self._top[:line])) :], b"\n\n"])
         table, uneven = self._parse(content, len(header))
         split = [self._split(row.text) for row in uneven]
         columns = [Cells.of(column) for column in table.columns]
@@ -62,7 +65,7 @@ class SeparatedText:
         for row, cells_of_row in zip(uneven, split, strict=True):
             self._require_whole(cells_of_row, header, lines[row.number - 1])
         # Arrow takes a quote for one only straight after the separator.
-        return Body(list(map(_unquoted, columns)) if b' "' in content else columns, lines)
+        return Body(list(map(_unquoted, columns)) if has_quotes else columns, lines)
 
     def _parse(self, content: bytes, width: int) -> tuple[pa.Table, list[arrow_csv.InvalidRow]]:
         names, uneven = list(map(str, range(width))), []
@@ -115,7 +118,7 @@ class SeparatedText:
     def _refuse_stray_quotes(self, columns: list[Cells], lines: Indices) -> None:
         """Between two stray quotes in one column lie exactly the separators of whole rows."""
         for cells in columns:
-            breaks = pc.count_substring_regex(cells.values, "\n+").to_numpy()
+            breaks = pc.count_substring_regex(cells.values, "[\r\n]*\n").to_numpy()
             separators = pc.count_substring(cells.values, self.name).to_numpy()
             swallows = ((breaks > 0) & (separators == breaks * (len(columns) - 1)))[cells.codes]
             swallows[-1] |= "\n" in cells[-1]

@@ -40,7 +40,7 @@ class Sheet:
         if self.uncalculated:
             raise FedmoreError(
                 f"{self.path} has a formula with no result, in the cell {self.uncalculated}.",
-                "Open it in a spreadsheet program and save it, so that its formulas are worked out.",
+                "Open it in a spreadsheet program and save it, to work out its formulas.",
             )
         # What lies beside the table has no name, and cannot shift a value as it would in CSV.
         width = len(header)

@@ -154,7 +154,8 @@ def test_no_site_folder_holds_a_readable_sample_model_or_key(result, out, model,
         files = stored(home.folder)
         for content in files.values():
             assert not any(x in content for x in [*private, *spellings(home.shared_key().secret)])
-        samples = np.frombuffer(files[home.vault.path("samples.angiography")], np.uint8)
+        (pack,) = home.vault.path("records.angiography").iterdir()
+        samples = np.frombuffer(files[pack], np.uint8)
         assert np.bincount(samples).max() < 1.1 * len(samples) / 256
 
 

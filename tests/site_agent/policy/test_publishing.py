@@ -126,10 +126,8 @@ def test_neither_pixels_nor_a_patients_further_samples_pass_for_patients():
 class Rows:
     def __init__(self, rows):
         self.patients = lambda split: [patient for patient, *_ in rows]
-        self.samples = lambda split, order: (
-            {"values": torch.tensor(values), "present": torch.tensor(values) != 0}
-            for _, *values in rows
-        )
+        values = torch.tensor([values for _, *values in rows])
+        self.stacked = lambda split: {"values": values, "present": values != 0}
 
 
 def test_a_columns_statistic_needs_enough_patients_with_a_value():

@@ -1,16 +1,10 @@
 import shutil
 
 import pytest
-import torch
 
 from fedmore.errors import FedmoreError
 from site_agent.seal.keyfile import KeyFile, new_passphrase
-from site_agent.storage.samples import Dataset
 from site_agent.storage.vault import DamagedVaultError, Vault
-from tasks.registry import load_task
-from tasks.splits import even_part
-
-TASK = load_task({"task": "angiography"})
 
 
 @pytest.fixture
@@ -41,35 +35,14 @@ def test_one_entry_cannot_stand_in_for_another(vault):
         vault.get("approval.two")
 
 
-def test_samples_come_back_as_prepared_and_follow_their_source(vault, angiograms, tmp_path):
-    data = shutil.copytree(angiograms, tmp_path / "data")
-    catalogue = TASK.scan(data)
-    record = next(record for record in catalogue.records if record.split == "train")
-
-    def first_sample():
-        return next(Dataset.prepare(vault, TASK, catalogue, str).samples("train", [0]))["input"]
-
-    before = first_sample()
-    assert torch.equal(before, next(TASK.prepare(record))["input"])
-    stored = vault.path("samples.angiography").read_bytes()
-    first_sample()
-    assert vault.path("samples.angiography").read_bytes() == stored
-
-    shutil.copy(catalogue.records[-1].path, record.path)
-    assert not torch.equal(first_sample(), before)
-
-
-def test_damaged_samples_are_refused_and_then_made_again(vault, angiograms):
-    catalogue = even_part(TASK.scan(angiograms), 1, 10)
-    dataset = Dataset.prepare(vault, TASK, catalogue, str)
-    with vault.path("samples.angiography").open("r+b") as file:
-        file.seek(100)
-        file.write(bytes(400_000))
-    everything = range(dataset.count("train"))
-    with pytest.raises(DamagedVaultError):
-        list(dataset.samples("train", everything))
-    again = Dataset.prepare(vault, TASK, catalogue, str)
-    assert len(list(again.samples("train", everything))) == catalogue.count("train")
+def test_the_check_names_every_damaged_entry_that_cannot_be_made_again(vault):
+    for name in ("model.one", "seen.one", "job.one", "digests.risk", "samples.risk"):
+        vault.put(name, b"content")
+    assert vault.verify() == 3
+    for name in ("model.one", "seen.one", "samples.risk"):
+        vault.path(name).write_bytes(vault.path(name).read_bytes()[:-1])
+    with pytest.raises(FedmoreError, match=r"opened: model\.one, seen\.one\. Restore"):
+        vault.verify()
 
 
 def test_a_key_file_opens_with_its_passphrase_however_it_is_typed(key):

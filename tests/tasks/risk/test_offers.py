@@ -63,15 +63,12 @@ def test_the_administrator_names_outcomes_columns_and_missing_codes(tmp_path):
         "grade": Column(kind="either", categories=("1", "2"), missing=("0",)),
         "key": Column(kind="number"),
     }
-    catalogue = load_task({"task": "risk", "columns": "grade"}).scan_offered(path, offer)
-    assert [record.fields["=grade"] for record in catalogue.records[:4]] == [
-        "9.0",
-        "1.0",
-        "2.0",
-        "",
-    ]
+    task = load_task({"task": "risk", "columns": "grade"})
+    first = task.prepare_together(task.scan_offered(path, offer).records[:4])
+    assert first["values"].tolist() == [[9], [1], [2], [0]]
+    assert first["present"].tolist() == [[1], [1], [1], [0]]
     with pytest.raises(FedmoreError, match="could identify patients"):
-        offer_of(table_of(tmp_path, [row | {"MRN": 1} for row in ROWS]), ["mrn"])
+        offer_of(table_of(tmp_path, [row | {"MRN": n} for n, row in enumerate(ROWS)]), ["mrn"])
 
 
 def test_neither_a_split_nor_an_error_depends_on_the_jobs_columns(tmp_path):

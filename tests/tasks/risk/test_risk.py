@@ -10,9 +10,10 @@ from site_agent.training.trainer import EncryptedModel, build_model
 from tasks.registry import load_task_for, resolve_settings
 from tests.support.plain import bits, on_grid, train_plainly
 
+BLOOD = ["A+", "A-", "0, rare"]
 HEADER = ["Record ID", "Age", "Blood type", "Stage", "Sodium", "Notes", "label"]
 ROWS = [
-    [100 + n, 40 + n // 2, ["A+", "A-", "0, rare"][n % 3], 1 + n % 4, 135.5 + n % 9, f"n{n}", n % 2]
+    [100 + n, 40 + n // 2, BLOOD[n % 3], 1 + n // 2 % 4, 135.5 + n % 9, f"n{n}", n % 2]
     for n in range(40)
 ]
 ROWS[0][4] = ROWS[1][2] = ""
@@ -42,7 +43,7 @@ def test_columns_and_categories_are_inferred_and_the_rest_reported(tmp_path):
         "stage": tuple("1234"),
     }
     assert [entry.reason for entry in catalogue.skipped] == [
-        "only the unused columns notes, record_id; the rest is read"
+        "only the unused columns notes; the rest is read"
     ]
 
 

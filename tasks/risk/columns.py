@@ -1,0 +1,81 @@
+"""Choosing the columns that predict, and their categories."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fedmore.errors import FedmoreError
+from tasks.intake.tables.cohort import Cohort, Column
+from tasks.intake.tables.kinds import MOST_CATEGORIES, could_identify, is_coded, is_date
+from tasks.intake.tables.table import Indices
+from tasks.risk.settings import LONGEST, NOT_PREDICTORS, RiskSettings
+from tasks.risk.table import Predictors, labels
+
+_FEWEST_OF_A_CLASS = 20
+_SURE = 0.95
+_LIKELIHOOD_RATIO = 100
+_LARGE_PART = 1 / 3
+
+
+def candidates(settings: RiskSettings, cohort: Cohort, outcomes: Iterable[str]) -> list[str]:
+    """In alphabetical order, so that the order in a file makes no difference."""
+    barred = {*NOT_PREDICTORS, settings.patient, *outcomes}
+    return [name for name in cohort.names if name not in barred and len(name) <= LONGEST]
+
+
+def infer_columns(settings: RiskSettings, cohort: Cohort) -> dict[str, Any]:
+    outcomes = labels(settings, cohort)
+    table = Predictors(settings, cohort, np.flatnonzero(outcomes >= 0))
+    outcomes, columns, categories = outcomes[table.rows], [], dict(settings.categories)
+    for name in settings.columns or candidates(settings, cohort, [settings.target]):
+        column = table[name]
+        is_named = settings.columns or name in categories
+        if not is_named and why_unused(column, outcomes):
+            continue
+        columns.append(name)
+        if name not in categories and (not column.is_numeric or is_coded(column)):
+            values, codes = table.categories(name)
+            categories[name] = tuple(values[code] for code in np.unique(codes) if code)
+    if not columns:
+        raise FedmoreError(
+            f"{cohort.tables[0].path} has no column that could predict {settings.target}.",
+            "Every table needs the same columns, each with a number or a category. "
+            "Name one that was passed over with --set columns=COLUMN.",
+        )
+    return {"columns": columns, "categories": categories}
+
+
+def why_unused(column: Column, outcomes: Indices) -> str | None:
+    if column.distinct > 1 and is_date(column):
+        return "dates"
+    if mirrors(column, outcomes):
+        return "mirrors the outcome"
+    if column.distinct < 2:
+        return "one value" if column.distinct else "empty"
+    if could_identify(column) or any(len(text) > LONGEST for text in column.texts):
+        return "identifiers, codes or free text"
+    return None
+
+
+def mirrors(column: Column, outcomes: Indices) -> bool:
+    """Whether it gives the outcome away, as a date of death does, or a discharge to the morgue."""
+    events = np.bincount(column.codes, outcomes, column.distinct + 1)
+    rare, common = sorted((events, column.counts - events), key=np.sum)
+    if rare.sum() < _FEWEST_OF_A_CLASS:
+        return False
+    shares = rare / rare.sum() - common / common.sum()
+    # A measurement may be all but sure at its ends, and that is no fault.
+    if column.distinct <= MOST_CATEGORIES and (column.distinct < 3 or not column.is_numeric):
+        is_telling = rare / rare.sum() >= _LIKELIHOOD_RATIO * common / common.sum()
+        is_sure = is_telling & (rare >= _SURE * column.counts) & (rare >= _FEWEST_OF_A_CLASS / 2)
+        if rare[is_sure].sum() >= max(_LARGE_PART * rare.sum(), _FEWEST_OF_A_CLASS):
+            return True
+    if column.distinct <= MOST_CATEGORIES and column.filled > 5 * column.distinct:
+        youden = shares.clip(0).sum()
+    else:
+        # The best cut, with the missing values on whichever side suits.
+        ordered = shares[1:] if column.is_numeric else shares[1:].sum(keepdims=True)
+        cuts = np.r_[0, ordered.cumsum()]
+        youden = max(abs(cuts).max(), abs(cuts + shares[0]).max())
+    return bool(youden >= _SURE)

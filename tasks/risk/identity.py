@@ -1,0 +1,46 @@
+"""Names for rows that name no patient. Splits are drawn from them, so they must not drift."""
+
+import numpy as np
+
+from tasks.intake.names import IDENTIFIERS, category_name
+from tasks.intake.table_records import digest_of, numbered
+from tasks.intake.tables.cohort import Cohort, Hashes
+from tasks.intake.tables.kinds import is_date
+from tasks.intake.tables.table import Indices
+from tasks.risk.settings import LABELS, NOT_PREDICTORS
+from tasks.risk.table import Predictors
+
+
+def of_all_cells(cohort: Cohort) -> Hashes:
+    """Without dates, which a spreadsheet spells anew whenever it saves them."""
+    if any(set(table.columns) - table.repeated != set(cohort.names) for table in cohort.tables):
+        return np.concatenate([of_all_cells(Cohort([table])) for table in cohort.tables])
+    columns = (cohort[name] for name in cohort.names if name not in NOT_PREDICTORS)
+    return cohort.row_hashes(column for column in columns if not is_date(column))
+
+
+def names_of(hashes: Hashes) -> list[str]:
+    return list(numbered(map(hex, hashes.tolist())))
+
+
+def by_used_cells(table: Predictors, outcomes: Indices) -> list[str]:
+    """They outlast a new column."""
+    used = table.cohort.row_hashes(table.cohort[name] for name in table.settings.columns)
+    return names_of((used + outcomes.astype(np.uint64))[table.rows])
+
+
+def version_1_names(table: Predictors, outcomes: Indices) -> list[str]:
+    """As a stored job of that version knows its rows, so that its test patients stay unseen."""
+    fields = {"label": np.array([*LABELS, ""])[outcomes[table.rows]].tolist()}
+    for name in table.settings.columns:
+        if listed := table.settings.categories.get(name):
+            values, codes = table.categories(name)
+            fields[f"={name}"] = [values[c] if values[c] in listed else "" for c in codes.tolist()]
+        else:
+            values = table[name].values().tolist()
+            fields[f"={name}"] = ["" if np.isnan(value) else repr(value) for value in values]
+    rows = zip(*fields.values(), strict=True)
+    unnamed = numbered(digest_of(dict(zip(fields, row, strict=True))) for row in rows)
+    cells = (table.row(index).cells for index in range(len(table.rows)))
+    stated = (next(filter(None, map(row.get, IDENTIFIERS)), "") for row in cells)
+    return [category_name(name) or other for name, other in zip(stated, unnamed, strict=True)]
