@@ -28,7 +28,8 @@ def within_margins(frame: Frame) -> Mask:
     rows, columns = (np.flatnonzero(np.ptp(frame, axis)) for axis in (1, 0))
     if len(rows) and len(columns):
         field[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] = True
-    return field if field.mean() > _LEAST_FIELD else np.ones_like(field)
+    # A single line is not worth resampling the frame for.
+    return field if _LEAST_FIELD < field.mean() < 0.99 else np.ones_like(field)
 
 
 def within_borders(frame: Frame, field: Mask) -> Mask:
@@ -37,7 +38,9 @@ def within_borders(frame: Frame, field: Mask) -> Mask:
     small, inside = resize(frame, side, side), resize_mask(field, side, side)
     inside &= ~_low_border(-small, inside, _WHITE)
     inside &= ~_low_border(small, inside, _DARK)
-    return field & resize_mask(inside, *field.shape) if inside.mean() > _LEAST_FIELD else field
+    # What surrounds nothing is the picture itself.
+    is_framed = inside.mean() > _LEAST_FIELD and np.ptp(small[inside]) > 0
+    return field & resize_mask(inside, *field.shape) if is_framed else field
 
 
 def _low_border(frame: Frame, field: Mask, shade: float) -> Mask:
