@@ -83,7 +83,8 @@ class Task(ABC, Generic[Settings]):
         """Read one record into samples of any shape, which the site keeps in its vault."""
 
     def prepare_together(self, records: Sequence[Record]) -> Tensors | None:
-        """For a table's rows: one sample each, stacked. They skip `augment` and `collate`."""
+        """For a table's rows: one sample each, stacked. They skip `augment` and `collate`,
+        and `statistics` must then suit `torch.vmap`."""
         return None
 
     def preparation(self) -> dict[str, Any]:
@@ -94,7 +95,7 @@ class Task(ABC, Generic[Settings]):
         """Shift, crop or add noise to a training sample. The results must stack into a batch."""
         return sample
 
-    def batch_size(self, samples: int) -> int:
+    def batch_size_for(self, samples: int) -> int:
         """At a site that trains on so many."""
         return self.settings.batch_size
 

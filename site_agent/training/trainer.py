@@ -88,16 +88,18 @@ def training_batches(task: Task[Any], dataset: Samples, seed: int) -> Iterator[T
     for _ in range(task.settings.local_epochs):
         order = random.permutation(count)
         if rows := dataset.stacked("train"):
-            yield from _batches_of(rows, order, task.batch_size(count))
+            yield from _batches_of(rows, order, task.batch_size_for(count))
         else:
             for group in even_groups(
-                dataset.samples("train", order), count, task.batch_size(count)
+                dataset.samples("train", order), count, task.batch_size_for(count)
             ):
                 yield task.collate([task.augment(sample, random) for sample in group])
 
 
 def tuned(task: Task[Any], infer: Infer, dataset: Samples, fewest: int) -> Tensors:
     """What the task sets from validation data, or from training data where that is too little."""
+    if not task.settings.local_epochs:
+        return {}
     split: Split = "validation" if len(set(dataset.patients("validation"))) >= fewest else "train"
 
     def batches() -> Iterator[Tensors]:
@@ -105,7 +107,7 @@ def tuned(task: Task[Any], infer: Infer, dataset: Samples, fewest: int) -> Tenso
         if rows := dataset.stacked(split):
             yield from _batches_of(rows, order, _ROWS_AT_A_TIME)
         else:
-            groups = even_groups(dataset.samples(split, order), count, task.batch_size(count))
+            groups = even_groups(dataset.samples(split, order), count, task.batch_size_for(count))
             yield from map(task.collate, groups)
 
     return task.tune(infer, batches())

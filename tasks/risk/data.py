@@ -20,7 +20,7 @@ from tasks.intake.tables.cohort import Cohort, Column
 from tasks.intake.tables.summary import summarise
 from tasks.intake.tables.table import Indices, Mask
 from tasks.risk.columns import why_unused
-from tasks.risk.identity import by_used_cells, version_1_names
+from tasks.risk.identity import names_of, of_used_cells, version_1_names
 from tasks.risk.settings import LABELS, RiskSettings
 from tasks.risk.table import Predictors, labels, option, read
 
@@ -124,7 +124,8 @@ def catalogue_of(settings: RiskSettings, path: Path) -> Catalogue:
         patients = version_1_names(table, outcomes)
     else:
         named = cohort_patients(cohort, settings.patient)
-        patients = or_unnamed([named[row] for row in table.rows.tolist()], table, outcomes)
+        unnamed = names_of(of_used_cells(table, outcomes))
+        patients = [named[row] or name for row, name in zip(table.rows, unnamed, strict=True)]
     for each in cohort.tables:
         skipped += unused_columns(each, required, settings.patient)
     naming = {name for each in cohort.tables for name in patient_columns(each, settings.patient)}
@@ -135,12 +136,6 @@ def catalogue_of(settings: RiskSettings, path: Path) -> Catalogue:
     records = records_of(cohort, table.rows, patients, samples(inputs, outcomes[table.rows]))
     whole = Catalogue.build(path, records, [*skipped, *_without_outcome(cohort, outcomes)])
     return replace(whole, columns=tuple(columns))
-
-
-def or_unnamed(named: list[str], table: Predictors, outcomes: Indices) -> list[str]:
-    if all(named):
-        return named
-    return [a or b for a, b in zip(named, by_used_cells(table, outcomes), strict=True)]
 
 
 def samples(inputs: Arrays, outcomes: Indices) -> list[Sample]:

@@ -23,10 +23,18 @@ def names_of(hashes: Hashes) -> list[str]:
     return list(numbered(map(hex, hashes.tolist())))
 
 
-def by_used_cells(table: Predictors, outcomes: Indices) -> list[str]:
+def of_used_cells(table: Predictors, outcomes: Indices) -> Hashes:
     """They outlast a new column."""
     used = table.cohort.row_hashes(table.cohort[name] for name in table.settings.columns)
-    return names_of((used + outcomes.astype(np.uint64))[table.rows])
+    return (used + outcomes.astype(np.uint64))[table.rows]
+
+
+def aliases_of(named: list[str], table: Predictors, outcomes: Indices) -> list[str]:
+    """A named row has one too, if no other row is like it, since a table may gain its names."""
+    hashes = of_used_cells(table, outcomes)
+    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    each = zip(named, names_of(hashes), (counts[kinds] == 1).tolist(), strict=True)
+    return [alias if is_unique or not name else "" for name, alias, is_unique in each]
 
 
 def version_1_names(table: Predictors, outcomes: Indices) -> list[str]:

@@ -24,8 +24,8 @@ from tasks.intake.tables.kinds import (
 )
 from tasks.intake.tables.table import Indices
 from tasks.risk.columns import candidates, mirrors
-from tasks.risk.data import encode, or_unnamed, records_of, samples
-from tasks.risk.identity import names_of, of_all_cells, version_1_names
+from tasks.risk.data import encode, records_of, samples
+from tasks.risk.identity import aliases_of, names_of, of_all_cells, version_1_names
 from tasks.risk.settings import LONGEST, NOT_PREDICTORS, RiskSettings
 from tasks.risk.table import Predictors, labels, outcomes, read
 
@@ -98,7 +98,7 @@ def catalogue_within(offer: TableOffer, settings: RiskSettings, path: Path) -> C
     aliases[chosen] = (
         version_1_names(table, known)
         if settings.task_version == 1
-        else or_unnamed([named[row] for row in chosen.tolist()], table, known)
+        else aliases_of([named[row] for row in chosen.tolist()], table, known)
     )
     used = dict(zip(chosen.tolist(), samples(inputs, known[chosen]), strict=True))
     fields: list[Mapping[str, str]] = [used.get(row, {}) for row in range(len(cohort))]

@@ -52,7 +52,7 @@ class Risk(Task[RiskSettings]):
     def prepare_together(self, records: Sequence[Record]) -> Tensors:
         return samples_of(records)
 
-    def batch_size(self, samples: int) -> int:
+    def batch_size_for(self, samples: int) -> int:
         # Sites that take more steps than others would have more say than their patients give them.
         return self.settings.batch_size or max(-(-samples // self.settings.batches), 2)
 

@@ -103,6 +103,31 @@ def test_without_its_vault_a_site_whose_data_has_changed_declines(deployment, co
     assert deployment.finish(job).rounds[1].sites == list(SITES)
 
 
+def test_damaged_samples_are_made_again_without_a_refusal(deployment, cohorts):
+    def damage():
+        with deployment.sites["north"].vault.path("samples.risk").open("r+b") as file:
+            file.write(b"\x01" * 64)
+
+    undisturbed = deployment.finish(cohorts.submit(rounds=2)).status
+    job = restart_in_round_two(deployment, cohorts, damage)
+    assert deployment.finish(job).status.test == undisturbed.test
+    assert not deployment.audit("north", "refused", job=job)
+    assert "preparing_again" in deployment.sites["north"].log_file.read_text()
+
+
+def test_a_site_names_its_patients_itself_whatever_the_job_says(deployment, cohorts):
+    rows = [
+        {"dossier": f"D{number // 3:04}", **{k: v for k, v in row.items() if k != "patient"}}
+        for number, row in enumerate(cohorts.rows["north"])
+    ]
+    cohorts.write("north", rows)
+    add = "site", "add", "risk", cohorts.path("north"), "--name=visits", at(deployment, "north")
+    assert "It may be patient=dossier" in error_of(*add)
+    cohorts.offer("north", rows, check_with={"patient": "dossier"})
+    (sent,) = deployment.audit("north", "sent_totals", job=cohorts.run(patient="none").job)[-1:]
+    assert sent["patients"] == pytest.approx(sent["samples"] / 3, abs=1)
+
+
 def test_one_patient_more_waits_for_approval_even_to_evaluate(deployment, cohorts):
     north, operator = at(deployment, "north"), at(deployment, "operator")
     cohorts.offer("north", cohorts.rows["north"][:-1])

@@ -128,7 +128,7 @@ def test_risk_by_the_commands_with_statistics_that_the_coordinator_never_sees(de
     task = load_task(model.provenance.settings)
     for name in SITES:
         records = task.scan(folder / f"{name}-cohort").records
-        ages += [float(record.fields["=age"]) for record in records if record.split == "train"]
+        ages += [next(task.prepare(r))["values"][0].item() for r in records if r.split == "train"]
     scale = [model.weights[name][0].item() for name in ("centre", "spread")]
     assert scale == pytest.approx([np.mean(ages), np.std(ages)], rel=1e-6)
     stored = b"".join(p.read_bytes() for p in (folder / "coordinator").rglob("*") if p.is_file())

@@ -57,6 +57,7 @@ def test_every_report_has_the_figures_that_it_had(deployment):
         rows = {(row["model"], row["site"]): row for row in new["results"]}
         for row in old["results"]:
             now = rows[row["model"], row["site"]] if row["site"] in SITES else pooled[row["model"]]
+            assert now["metrics"].pop("threshold", 0.5) == 0.5
             assert flattened(now["metrics"]) == pytest.approx(flattened(row["metrics"]))
             assert now["intervals"] == approx(row["intervals"])
         for before, after in zip(old["jobs"][0]["rounds"], new["jobs"][0]["rounds"], strict=True):
@@ -84,7 +85,8 @@ def test_a_stored_model_is_exported_and_evaluated_on_the_same_patients(deploymen
 
 def test_a_job_that_starts_from_it_is_not_tested_on_its_patients(deployment):
     status = deployment.reported[0]["jobs"][0]["status"]
-    shape = {name: status["settings"][name] for name in ("task", "columns", "categories")}
+    names = ("task", "task_version", "columns", "categories")
+    shape = {name: status["settings"][name] for name in names}
     for site in ("north", "south"):
         deployment.configure(site, min_sites=2)
     job = deployment.submit(**shape, start_from=status["job"], evaluation_sites="west", quorum=2)

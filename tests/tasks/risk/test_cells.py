@@ -69,7 +69,7 @@ def test_a_cell_can_be_declared_a_measurement(tmp_path):
 def test_one_code_can_be_declared_for_all_columns_and_a_wrong_column_is_named(tmp_path):
     path = write(tmp_path / "a.csv", with_cells("age", -1))
     assert arrays(path, missing="-1") == arrays(write(tmp_path / "b.csv", with_cells("age", "")))
-    with pytest.raises(FedmoreError, match="no column 'agee'.*Did you mean 'age'"):
+    with pytest.raises(FedmoreError, match=r"no column 'agee'.*Did you mean 'age'"):
         scanned(path, missing={"agee": "-1"})
 
 
@@ -126,7 +126,7 @@ def test_a_column_that_mirrors_the_outcome_is_unused_and_not_offered(tmp_path, m
 
 def test_each_columns_range_and_missing_share_are_shown(tmp_path):
     path = write(tmp_path / "a.csv", {"age": [40, "", 71, 55], "label": [0, 1, 0, 1]})
-    ((age),) = scanned(path)[1].columns
+    (age,) = scanned(path)[1].columns
     assert (age.name, age.missing_share, age.lowest, age.highest) == ("age", 0.25, 40, 71)
 
 
