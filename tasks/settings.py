@@ -25,6 +25,9 @@ def _lower_case(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
+StrategyName = Annotated[Strategy, BeforeValidator(_lower_case)]
+
+
 class TaskSettings(JobSettings):
     model_config = ConfigDict(extra="forbid")
 
@@ -67,7 +70,7 @@ class TaskSettings(JobSettings):
     """First rounds, over which the rate rises evenly to what the schedule gives."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """bfloat16 trains in mixed precision, for a GPU that has it. Weights stay in float32."""
-    strategy: Annotated[Strategy, BeforeValidator(_lower_case)] = "fedavg"
+    strategy: StrategyName = "fedavg"
     """fedavg, fedprox, fedbn, fedavgm, fedadam or scaffold."""
     proximal_mu: float = Field(default=0.01, ge=0, le=1000)
     """For fedprox: how strongly a site is held near the round's start."""

@@ -5,17 +5,20 @@ from torch import Tensor, nn
 
 FURTHEST = 6.0
 """In standard deviations. One wild value must not decide a risk, or throw the training."""
+_USUAL_DISTANCE = 0.8
+"""From the mean, for normal values. Inputs that are not centred would need a lower rate."""
 
 
 class RiskModel(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, numbers: int, flags: int, hidden_units: int) -> None:
+    def __init__(self, numbers: int, flags: int, hidden_units: int, bends: bool) -> None:
         super().__init__()
+        self._bends = bends
         self.register_buffer("centre", torch.zeros(numbers))
         self.register_buffer("spread", torch.ones(numbers))
-        features = 2 * numbers + flags
+        features = (2 + bends) * numbers + flags
         hidden = [nn.Linear(features, hidden_units), nn.ReLU()] if hidden_units else []
         last = nn.Linear(hidden_units or features, 1)
         nn.init.zeros_(last.weight)
@@ -25,7 +28,8 @@ class RiskModel(nn.Module):
     def forward(self, values: Tensor, present: Tensor, flags: Tensor) -> Tensor:
         """A missing value counts as the mean, and has a weight of its own for being missing."""
         scaled = self.in_spreads(values, present).clamp(-FURTHEST, FURTHEST)
-        logits: Tensor = self.layers(torch.cat([scaled, 1 - present, flags], dim=1))
+        bends = [(scaled.abs() - _USUAL_DISTANCE) * present] if self._bends else []
+        logits: Tensor = self.layers(torch.cat([scaled, 1 - present, flags, *bends], dim=1))
         return logits
 
     def in_spreads(self, values: Tensor, present: Tensor) -> Tensor:

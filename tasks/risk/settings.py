@@ -14,7 +14,14 @@ from tasks.intake.names import (
     category_name,
     column_name,
 )
-from tasks.settings import BINARY_SCORES, BatchSize, LearningRate, LocalEpochs, TaskSettings
+from tasks.settings import (
+    BINARY_SCORES,
+    BatchSize,
+    LearningRate,
+    LocalEpochs,
+    StrategyName,
+    TaskSettings,
+)
 
 LABELS = ("negative", "positive")
 NOT_PREDICTORS = {*PATIENT_COLUMNS, *RECORD_COLUMNS, *SPLIT_COLUMNS}
@@ -47,7 +54,7 @@ Cells = Annotated[
 
 class RiskSettings(TaskSettings):
     scores = (*BINARY_SCORES, "brier", "calibration_error")
-    shape_the_model = ("columns", "categories", "zero_is_missing", "hidden_units")
+    shape_the_model = ("columns", "categories", "zero_is_missing", "hidden_units", "bends")
     carry_over = ("target", "positive", "negative", "missing", "measured", "patient", "threshold")
     question_settings = (*carry_over[:3], "columns", "categories", "zero_is_missing", "threshold")
     site_settings = ("patient", "missing", "measured")
@@ -61,6 +68,7 @@ class RiskSettings(TaskSettings):
     batches: int = Field(default=16, ge=1, le=100_000)
     """Steps in each pass over a site's data, so that sites of any size take equally many."""
     learning_rate: LearningRate = 0.2
+    strategy: StrategyName = "scaffold"
     target: Column = "label"
     """The column with the outcome."""
     positive: Categories = ("1", "yes", "y", "true", "positive")
@@ -80,9 +88,11 @@ class RiskSettings(TaskSettings):
     with the number to take, as `measured.age="> 89:90"`."""
     threshold: float | None = Field(default=None, gt=0, lt=1)
     """The risk above which a row is called positive. Left out, validation data decides."""
+    bends: bool = True
+    """Whether each number has one slope below its mean and another above."""
     hidden_units: int = Field(default=0, ge=0, le=4096)
     """The size of a hidden layer; 0 for logistic regression."""
-    weight_decay: float = Field(default=0.002, ge=0, le=10)
+    weight_decay: float = Field(default=0.005, ge=0, le=10)
     """How strongly weights are drawn towards zero."""
 
     @property
@@ -101,6 +111,13 @@ class RiskSettings(TaskSettings):
     @property
     def declared_columns(self) -> set[str]:
         return {*self.missing, *self.measured} - {_EVERY_COLUMN}
+
+    @model_validator(mode="after")
+    def _first_jobs_keep_their_strategy(self) -> Self:
+        # They were stored without one. It stays unset, since their digest is of what is set.
+        if self.task_version == 1 and "strategy" not in self.model_fields_set:
+            vars(self)["strategy"] = "fedavg"
+        return self
 
     @model_validator(mode="after")
     def _columns_agree(self) -> Self:

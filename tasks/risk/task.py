@@ -78,7 +78,8 @@ class Risk(Task[RiskSettings]):
     def build_model(self) -> nn.Module:
         settings = self.settings
         flags = sum(map(len, settings.categories.values()))
-        model = RiskModel(len(settings.numeric_columns), flags, settings.hidden_units)
+        bends = settings.bends and settings.task_version > 1
+        model = RiskModel(len(settings.numeric_columns), flags, settings.hidden_units, bends)
         if settings.task_version > 1:
             model.register_buffer("threshold", torch.tensor([0.5]))
         return model

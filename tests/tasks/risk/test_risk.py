@@ -133,6 +133,14 @@ def test_a_wild_value_or_a_nearly_empty_row_gets_a_caution(tmp_path):
     assert wild.startswith("age is 101 spreads from")
 
 
+def test_a_stored_job_of_version_1_keeps_its_model_strategy_and_digest():
+    stored = {"task": "risk", "task_version": 1, "columns": ["age", "record_id"]}
+    task = load_task_for(stored, [])
+    assert (task.settings.strategy, task.settings.as_given()) == ("fedavg", stored)
+    shapes = {name: list(value.shape) for name, value in task.build_model().state_dict().items()}
+    assert shapes == {"centre": [2], "spread": [2], "layers.0.weight": [1, 4], "layers.0.bias": [1]}
+
+
 def test_a_job_needs_its_columns():
     with pytest.raises(FedmoreError, match="needs the setting columns"):
         resolve_settings({"task": "risk"}).require_complete()
