@@ -23,6 +23,7 @@ _SPELLINGS = {
     for mark, other in (".,", ",.")
 }
 _TYPOGRAPHY = {"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"}
+_TYPOGRAPHY |= {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789.,+-"}  # Full width.
 _FIRST_CELLS = 64
 
 

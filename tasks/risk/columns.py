@@ -10,7 +10,7 @@ from tasks.intake.tables.cohort import Cohort, Column
 from tasks.intake.tables.kinds import MOST_CATEGORIES, could_identify, is_coded, is_date
 from tasks.intake.tables.table import Indices
 from tasks.risk.settings import LONGEST, NOT_PREDICTORS, RiskSettings
-from tasks.risk.table import Predictors, labels
+from tasks.risk.table import Predictors, labels, require_an_outcome
 
 _FEWEST_OF_A_CLASS = 20
 _SURE = 0.95
@@ -26,6 +26,7 @@ def candidates(settings: RiskSettings, cohort: Cohort, outcomes: Iterable[str]) 
 
 def infer_columns(settings: RiskSettings, cohort: Cohort) -> dict[str, Any]:
     outcomes = labels(settings, cohort)
+    require_an_outcome(settings, cohort, outcomes)
     table = Predictors(settings, cohort, np.flatnonzero(outcomes >= 0))
     outcomes, columns, categories = outcomes[table.rows], [], dict(settings.categories)
     for name in settings.columns or candidates(settings, cohort, [settings.target]):

@@ -22,7 +22,7 @@ from tasks.intake.tables.table import Indices, Mask
 from tasks.risk.columns import why_unused
 from tasks.risk.identity import names_of, of_used_cells, version_1_names
 from tasks.risk.settings import LABELS, RiskSettings
-from tasks.risk.table import Predictors, labels, option, read
+from tasks.risk.table import Predictors, labels, option, read, require_an_outcome
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -113,8 +113,7 @@ def catalogue_of(settings: RiskSettings, path: Path) -> Catalogue:
     cohort, skipped = read(settings, path, required)
     outcomes = labels(settings, cohort)
     table = Predictors(settings, cohort, np.flatnonzero(outcomes >= 0))
-    if not len(table.rows):
-        raise FedmoreError(f"{path} has no row with an outcome.", f"Fill in {settings.target}.")
+    require_an_outcome(settings, cohort, outcomes)
     table.require_measurements(settings.numeric_columns, settings.categories)
     inputs, unlisted = encode(table)
     for name, is_unlisted in unlisted.items():

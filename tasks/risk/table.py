@@ -66,6 +66,12 @@ def labels(settings: RiskSettings, cohort: Cohort, *, strict: bool = True) -> In
     return found
 
 
+def require_an_outcome(settings: RiskSettings, cohort: Cohort, known: Indices) -> None:
+    if not (known >= 0).any():
+        path = cohort.tables[0].path
+        raise FedmoreError(f"{path} has no row with an outcome.", f"Fill in {settings.target}.")
+
+
 class Predictors:
     """Of some rows. `offered` has further codes for missing, by column."""
 

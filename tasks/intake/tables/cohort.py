@@ -80,7 +80,7 @@ class Column:
 
     def hashes(self) -> Hashes:
         """For each row; 0 where it is missing. They add up to one for several columns."""
-        texts = np.array(list(map(_hash, self.texts)), np.uint64)
+        texts = np.array([_hash(text.removesuffix(".")) for text in self.texts], np.uint64)
         bits = np.concatenate([self.numbers.view(np.uint64), texts]) ^ np.uint64(_hash(self.name))
         # SplitMix64's finaliser (Steele, Lea and Flood 2014).
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
@@ -145,8 +145,11 @@ class Cohort:
             ["" if is_missing(text) else category_name(text) for text in table[name].texts]
             for table in self.tables
         ]
-        values = sorted({""}.union(*each) - set(missing))
+        found = {""}.union(*each) - set(missing)
+        slips = {text: text[:-1] for text in found if text.endswith(".") and text[:-1] in found}
+        values = sorted(found - slips.keys())
         places = {text: place for place, text in enumerate(values)}
+        places |= {slip: places.get(text, 0) for slip, text in slips.items()}
         codes = [
             np.array([places.get(text, 0) for text in texts], int)[table[name].codes]
             for texts, table in zip(each, self.tables, strict=True)

@@ -35,6 +35,8 @@ _IDENTIFIER_NAME = re.compile(
 _GLUED_ID = re.compile(r"(?<!ac)(?<!u)(?<!ip)(?<!o)(?<!ol)(?<!am)(?<!er)(?<!ot)(?<!pt)id$")
 """As in wardid, and not as in acid, fluid, lipid, steroid or the German Triglycerid."""
 _EXAMINED = 200
+_SERIAL_DAYS = (29_221, 51_136)
+"""1980 to 2040, as a spreadsheet counts. No measurement keeps to so narrow a band there."""
 
 
 def is_date(column: Column) -> bool:
@@ -46,6 +48,8 @@ def is_date(column: Column) -> bool:
         return False
     if _DATE_WORDS.search(column.name) and np.median(numbers) > 10_000:
         return True  # A spreadsheet's days, a computer's seconds, or digits in any order.
+    if _SERIAL_DAYS[0] <= numbers[0] < numbers[-1] <= _SERIAL_DAYS[1]:
+        return True
     if not (numbers == np.rint(numbers)).all() or np.median(numbers) < 1e6:
         return False
     # Digits alone: YYYYMMDD, perhaps with the time, or DDMMYYYY, or MMDDYYYY.

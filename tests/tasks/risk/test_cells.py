@@ -87,13 +87,21 @@ def test_measurements_that_resemble_codes_pass(tmp_path, seed):
     assert set(more) < set(scanned(write(tmp_path / "a.csv", cohort(**more)))[0].settings.columns)
 
 
+def test_a_stray_full_stop_or_wide_digits_change_nothing(tmp_path):
+    columns = cohort(sex=["f", "m", "f"] * 100)
+    clean = arrays(write(tmp_path / "a.csv", columns))
+    columns["sex"][0] = "f."
+    columns["age"][0] = "".join(chr(ord(digit) + 0xFEE0) for digit in str(columns["age"][0]))
+    assert arrays(write(tmp_path / "b.csv", columns)) == clean
+
+
 def test_an_error_cell_is_no_category(tmp_path):
     path = write(tmp_path / "a.csv", with_cells("sex", "#WERT!", sex=["f", "m", "f"] * 100))
     with pytest.raises(FedmoreError, match="line 5: the sex '#WERT!' is a formula's error"):
         scanned(path)
 
 
-@pytest.mark.parametrize("form", ["2020-03-{:02}", "{}.3.2020", "{} Mar 2020", "202003{:02}"])
+@pytest.mark.parametrize("form", ["2020-03-{:02}", "{}.3.2020", "{} Mar 2020", "202003{:02}", "439{:02}"])
 def test_dates_are_unused(tmp_path, form):
     seen = [form.format(1 + n % 12) for n in range(300)]
     task, catalogue = scanned(write(tmp_path / "a.csv", cohort(seen=seen)))
