@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 IDENTIFIERS = (
     *(
@@ -23,6 +24,10 @@ NO_PATIENT_COLUMN = "none"
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 
 MISSING = {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "nan", "null"}
+_FAMILIES = (
+    (("yes", "y", "true", "1"), ("no", "n", "false", "0")),
+    (("female", "f"), ("male", "m")),
+)
 _PLAIN_NUMBER = re.compile(r"([+-]?\d+)(?:[.,](\d*?)0*)?")
 
 
@@ -36,6 +41,23 @@ def category_name(text: str) -> str:
     if number := _PLAIN_NUMBER.fullmatch(text.strip()):
         return number[1] + (f".{number[2]}" if number[2] else "")
     return " ".join(_fold(text).split())
+
+
+def synonym(value: str, listed: Collection[str]) -> str:
+    """The listed category that a value is another word for, as y is for yes; or else the value."""
+    for family in _FAMILIES if value not in listed else ():
+        if set(listed) <= set().union(*family):
+            words = next((words for words in family if value in words), ())
+            return next((word for word in words if word in listed), value)
+    return value
+
+
+def without_synonyms(values: Collection[str]) -> tuple[str, ...]:
+    for family in _FAMILIES:
+        if set(values) <= set().union(*family):
+            firsts = (next((word for word in words if word in values), "") for words in family)
+            return tuple(sorted(filter(None, firsts)))
+    return tuple(values)
 
 
 def is_missing(cell: str) -> bool:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from fedmore.errors import FedmoreError, suggest
 from tasks.intake.names import (
@@ -16,6 +17,7 @@ from tasks.intake.names import (
     is_missing,
 )
 from tasks.intake.tables import Table
+from tasks.intake.tables.codes import without_suspects
 from tasks.intake.tables.cohort import Cohort
 from tasks.intake.tables.kinds import ROWS_A_PATIENT
 from tasks.intake.tables.repeats import Repeats
@@ -25,6 +27,8 @@ _PLACEHOLDER = re.compile(
     r"|de-?identified|no ?id|no ?name|not (available|known|recorded)|x{3,}|#[a-z/0]+[!?]|\W+)"
 )
 _PARTS = re.compile(r"0*(\d+)|([^\W\d_]+)")
+_PREFIXED = re.compile(r"([^\W\d_]+) \d+")
+_VISIT = re.compile(r"(?<=\d) (v|visit|tp|fu) \d+$")
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+")
 _LONG_NUMBER = 8
 _NAME_IT = "Name the column that tells patients apart with --set patient=COLUMN."
@@ -40,12 +44,15 @@ def patient_name(text: str) -> str:
 
 def one_spelling(names: Iterable[str]) -> dict[str, str]:
     """P-001, p001 and P_1 are one patient, and go by the first of their spellings."""
-    firsts: dict[str, str] = {}
-    return {name: firsts.setdefault(_key(name), name) for name in sorted(set(names))}
+    keys = {name: _VISIT.sub("", _key(name)) for name in sorted(set(names))}
+    # A prefix that is the only one, and is sometimes left off, tells nobody apart.
+    prefixes = {found[1] for key in keys.values() if (found := _PREFIXED.fullmatch(key))}
+    prefix, firsts = f"{prefixes.pop()} " if len(prefixes) == 1 else "", dict[str, str]()
+    return {name: firsts.setdefault(key.removeprefix(prefix), name) for name, key in keys.items()}
 
 
 def patient_columns(table: Table, chosen: str) -> list[str]:
-    """Those that name a row's patient. The first that is filled counts."""
+    """Those that name a row's patient. The first that is filled gives the name."""
     if chosen:
         return [chosen] if chosen in table.columns and chosen != NO_PATIENT_COLUMN else []
     return [name for name in PATIENT_COLUMNS if name in table.columns] or [
@@ -94,7 +101,7 @@ def _stated(table: Table, chosen: str) -> list[str]:
             f"{table.path} has no column '{chosen}' to name its patients.",
             suggest(chosen, table.columns),
         )
-    names = np.full(len(table), "", object)
+    names, each = np.full(len(table), "", object), []
     for column in patient_columns(table, chosen):
         cells = table[column]
         values = list(map(patient_name, cells.texts))
@@ -103,8 +110,21 @@ def _stated(table: Table, chosen: str) -> list[str]:
                 f"{table.path} has the {column} {rounded!r}, which a spreadsheet has rounded.",
                 "Export the table again, with that column as text.",
             )
-        names = np.where(names == "", np.array(values, object)[cells.codes], names)
-    return list(names)
+        each.append(np.array(values, object)[cells.codes])
+        names = np.where(names == "", each[-1], names)
+    return _joined(list(names), each[1:]) if each[1:] else list(names)
+
+
+def _joined(names: list[str], others: list[np.ndarray]) -> list[str]:
+    """Rows that share any identifier are one patient's, as when one column numbers the stays."""
+    alike = DisjointSet(names)
+    for column in others:
+        firsts: dict[str, str] = {}
+        for name, other in zip(names, column, strict=True):
+            if other:
+                alike.merge(name, firsts.setdefault(other, name))
+    first = {name: least for names in alike.subsets() for least in [min(names)] for name in names}
+    return [first[name] for name in names]
 
 
 def _refuse_stand_in(cohort: Cohort, patients: list[str], rows: Counter[str]) -> None:
@@ -138,7 +158,9 @@ def _refuse_names_written_once(cohort: Cohort, name: str) -> None:
 
 
 def _refuse_repeats(cohort: Cohort, rows: np.ndarray, used: set[str]) -> None:
-    columns = [cohort[name] for name in cohort.names if name not in {*used, *SPLIT_COLUMNS}]
+    # Rows that lack the same measurements would seem alike.
+    names = (name for name in cohort.names if name not in {*used, *SPLIT_COLUMNS})
+    columns = [without_suspects(cohort[name]) for name in names]
     repeats = Repeats(columns if len(rows) == len(cohort) else [c.only(rows) for c in columns])
     if column := repeats.identifier():
         raise FedmoreError(

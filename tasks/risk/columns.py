@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from fedmore.errors import FedmoreError
+from tasks.intake.names import without_synonyms
+from tasks.intake.tables.codes import look_like_codes
 from tasks.intake.tables.cohort import Cohort, Column
 from tasks.intake.tables.kinds import MOST_CATEGORIES, could_identify, is_coded, is_date
 from tasks.intake.tables.table import Indices
 from tasks.risk.settings import LONGEST, NOT_PREDICTORS, RiskSettings
 from tasks.risk.table import Predictors, labels, require_an_outcome
 
-_FEWEST_OF_A_CLASS = 20
+_FEWEST_OF_A_CLASS = 10
 _SURE = 0.95
 _LIKELIHOOD_RATIO = 100
 _LARGE_PART = 1 / 3
@@ -29,6 +31,7 @@ def infer_columns(settings: RiskSettings, cohort: Cohort) -> dict[str, Any]:
     require_an_outcome(settings, cohort, outcomes)
     table = Predictors(settings, cohort, np.flatnonzero(outcomes >= 0))
     outcomes, columns, categories = outcomes[table.rows], [], dict(settings.categories)
+    suspects = {}
     for name in settings.columns or candidates(settings, cohort, [settings.target]):
         column = table[name]
         is_named = settings.columns or name in categories
@@ -37,7 +40,12 @@ def infer_columns(settings: RiskSettings, cohort: Cohort) -> dict[str, Any]:
         columns.append(name)
         if name not in categories and (not column.is_numeric or is_coded(column)):
             values, codes = table.categories(name)
-            categories[name] = tuple(values[code] for code in np.unique(codes) if code)
+            categories[name] = without_synonyms([values[c] for c in np.unique(codes) if c])
+            large = column.numbers[look_like_codes(column.numbers) & (abs(column.numbers) > 90)]
+            if undeclared := [c for c in large.tolist() if not table.is_measured(name, c)]:
+                suspects[name] = undeclared
+    if suspects:
+        raise table.undeclared(suspects)
     if not columns:
         raise FedmoreError(
             f"{cohort.tables[0].path} has no column that could predict {settings.target}.",
@@ -66,12 +74,12 @@ def mirrors(column: Column, outcomes: Indices) -> bool:
     if rare.sum() < _FEWEST_OF_A_CLASS:
         return False
     shares = rare / rare.sum() - common / common.sum()
+    if _has_sure_values(*(np.array([each[0], each[1:].sum()]) for each in (rare, common))):
+        return True
     # A measurement may be all but sure at its ends, and that is no fault.
-    if column.distinct <= MOST_CATEGORIES and (column.distinct < 3 or not column.is_numeric):
-        is_telling = rare / rare.sum() >= _LIKELIHOOD_RATIO * common / common.sum()
-        is_sure = is_telling & (rare >= _SURE * column.counts) & (rare >= _FEWEST_OF_A_CLASS / 2)
-        if rare[is_sure].sum() >= max(_LARGE_PART * rare.sum(), _FEWEST_OF_A_CLASS):
-            return True
+    has_categories = column.distinct < 3 or not column.is_numeric
+    if has_categories and column.distinct <= MOST_CATEGORIES and _has_sure_values(rare, common):
+        return True
     if column.distinct <= MOST_CATEGORIES and column.filled > 5 * column.distinct:
         youden = shares.clip(0).sum()
     else:
@@ -80,3 +88,10 @@ def mirrors(column: Column, outcomes: Indices) -> bool:
         cuts = np.r_[0, ordered.cumsum()]
         youden = max(abs(cuts).max(), abs(cuts + shares[0]).max())
     return bool(youden >= _SURE)
+
+
+def _has_sure_values(rare: np.ndarray, common: np.ndarray) -> bool:
+    """From how many rows of the rarer outcome, and of the other, have each value."""
+    is_telling = rare / rare.sum() >= _LIKELIHOOD_RATIO * common / common.sum()
+    is_sure = is_telling & (rare >= _SURE * (rare + common)) & (rare >= _FEWEST_OF_A_CLASS)
+    return bool(rare[is_sure].sum() >= max(_LARGE_PART * rare.sum(), 2 * _FEWEST_OF_A_CLASS))

@@ -13,6 +13,7 @@ from fedmore.errors import FedmoreError
 from fedmore.system.garbage import collection_paused
 from tasks.base import Tensors
 from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.intake.names import synonym
 from tasks.intake.numbers import LARGEST
 from tasks.intake.patients import cohort_patients, patient_columns
 from tasks.intake.table_records import stated_splits, unused_columns
@@ -82,6 +83,7 @@ def encode(table: Predictors) -> tuple[Arrays, dict[str, Mask]]:
     flags, unlisted, start = np.zeros((rows, width), bool), {}, 0
     for name in filter(settings.categories.__contains__, settings.columns):
         (found, codes), listed = table.categories(name), settings.categories[name]
+        found = [synonym(value, listed) for value in found]
         places = np.array([listed.index(value) if value in listed else -1 for value in found])[
             codes
         ]
@@ -132,6 +134,8 @@ def catalogue_of(settings: RiskSettings, path: Path) -> Catalogue:
     for name in sorted(set(cohort.names) - {*required, *naming}):
         if (why := why_unused(table[name], outcomes[table.rows])) and name != "split":
             columns.append(replace(summarise(table[name], False), unused=why))
+    for name in sorted(naming.intersection(cohort.names)):
+        columns.append(replace(summarise(table[name], False), unused="names the patient"))
     records = records_of(cohort, table.rows, patients, samples(inputs, outcomes[table.rows]))
     whole = Catalogue.build(path, records, [*skipped, *_without_outcome(cohort, outcomes)])
     return replace(whole, columns=tuple(columns))

@@ -8,6 +8,7 @@ import numpy as np
 
 from tasks.base import Infer, Prediction
 from tasks.catalogue import Skipped, Unusable
+from tasks.intake.numbers import LARGEST
 from tasks.intake.patients import patient_columns
 from tasks.intake.tables import Table, read_table
 from tasks.intake.tables.codes import look_like_codes
@@ -20,6 +21,9 @@ from tasks.risk.table import Predictors, option, spelled
 
 _ROWS_AT_A_TIME = 1024
 _ROWS_THAT_SHOW_CODES = 100
+_ROWS_THAT_SHOW_A_SHIFT = 5
+_SHIFT = 2.0
+"""In spreads."""
 
 
 def predict(infer: Infer, settings: RiskSettings, paths: Sequence[Path]) -> Iterator[Prediction]:
@@ -36,7 +40,9 @@ def _of_table(infer: Infer, settings: RiskSettings, source: Table) -> Iterator[P
     table = Predictors(settings, Cohort([source]), np.arange(len(source)))
     inputs, unlisted = encode(table)
     risks, is_positive, far = _apply(infer, inputs)
-    faults = _faults(table, unlisted, far)
+    means, spreads = _scale(infer, inputs)
+    faults = _faults(table, unlisted, far, is_positive_by_nature=means > spreads)
+    shifted = list(_shifted(table, means, spreads))
     filled = sum(table[name].codes > 0 for name in settings.columns)
     missing, path = (len(settings.columns) - np.asarray(filled)).tolist(), str(source.path)
     names = settings.numeric_columns
@@ -52,6 +58,7 @@ def _of_table(infer: Infer, settings: RiskSettings, source: Table) -> Iterator[P
             f"{names[place]} is {spreads:.0f} spreads from the training mean; check it and its unit"
             for place, spreads in far.get(index, ())
         ]
+        cautions += shifted
         if missing[index] > len(settings.columns) / 2:
             cautions.append(f"{missing[index]} of its {len(settings.columns)} values are missing")
         yield {
@@ -81,7 +88,28 @@ def _apply(infer: Infer, inputs: Arrays) -> tuple[list[float], list[bool], Far]:
     return risks, is_positive, far
 
 
-def _faults(table: Predictors, unlisted: dict[str, np.ndarray], far: Far) -> dict[int, str]:
+def _scale(infer: Infer, inputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """Each number's mean and spread in training, from where the model puts two values."""
+    probe = {n: np.ones((2, array.shape[1]), np.float32) for n, array in inputs.items()}
+    probe["values"] *= np.array([[0], [LARGEST]], np.float32)
+    zero, large = infer(rows_of(probe, slice(2)))["spreads"].double().numpy()
+    spreads = LARGEST / (large - zero)
+    return -zero * spreads, spreads
+
+
+def _shifted(table: Predictors, means: np.ndarray, spreads: np.ndarray) -> Iterator[str]:
+    """Another unit may leave each value within reach, and still moves them all."""
+    for name, mean, spread in zip(table.settings.numeric_columns, means, spreads, strict=True):
+        column, counts = table[name], table[name].number_counts.cumsum()
+        if column.distinct > 2 and len(counts) and counts[-1] >= _ROWS_THAT_SHOW_A_SHIFT:
+            median = column.numbers[counts.searchsorted(counts[-1] / 2)]
+            if abs(median - mean) > _SHIFT * spread:
+                yield f"{name} is about {median:.3g} in this table, and {mean:.3g} in training"
+
+
+def _faults(
+    table: Predictors, unlisted: dict[str, np.ndarray], far: Far, is_positive_by_nature: np.ndarray
+) -> dict[int, str]:
     """For each row that gets no answer, its first fault."""
     faults, far_rows = dict[int, str](), defaultdict(list)
     for row, places in far.items():
@@ -94,10 +122,14 @@ def _faults(table: Predictors, unlisted: dict[str, np.ndarray], far: Far) -> dic
         for index in set(np.flatnonzero(table.without_number(name)).tolist()) - faults.keys():
             faults[index] = table.why_no_number(name, index)
         codes = table.suspected_codes(name) if len(table.rows) >= _ROWS_THAT_SHOW_CODES else []
-        if not (codes or far_rows[place]):
+        negative = (numbers := table[name].numbers)[numbers < 0]
+        if not look_like_codes(negative).all():
+            negative = negative[:0]
+        negative = negative[(negative < -90) | is_positive_by_nature[place]]
+        if not (codes or far_rows[place] or len(negative)):
             continue
         values = table[name].values()
-        wild = np.unique(values[far_rows[place]])
+        wild = np.union1d(values[far_rows[place]], negative)
         codes += [c for c in wild[look_like_codes(wild)].tolist() if not table.is_measured(name, c)]
         for index in set(np.flatnonzero(np.isin(values, codes)).tolist()) - faults.keys():
             code = [spelled(values[index])]

@@ -13,6 +13,8 @@ from tasks.intake.names import (
     SPLIT_COLUMNS,
     category_name,
     column_name,
+    synonym,
+    without_synonyms,
 )
 from tasks.settings import (
     BINARY_SCORES,
@@ -33,11 +35,11 @@ _EVERY_COLUMN = "*"
 def _measurement(entry: str) -> tuple[str, float]:
     text, _, number = entry.rpartition(":")
     try:
-        if abs(value := float(number)) <= 1e11:
+        if abs(value := float(number.replace(",", "."))) <= 1e11:
             return category_name(text or number), value
     except ValueError:
         pass
-    raise ValueError("write a number, or a cell's text and its number, as in '> 89:90'")
+    raise ValueError("measured: write a number, or a cell's text and its number, as in '> 89:90'")
 
 
 # These are only ever compared with a table's text.
@@ -148,7 +150,8 @@ class RiskSettings(TaskSettings):
         for name in offers[0].columns:
             each = [offer.columns[name] for offer in offers if name in offer.columns]
             kinds = {column.kind for column in each}
-            values = sorted({value for column in each for value in column.categories})
+            offered = sorted({value for column in each for value in column.categories})
+            values = list(without_synonyms(offered))
             # Two codes work as well as a number.
             is_category = "category" in kinds or (kinds == {"either"} and len(values) > 2)
             fits = len(each) == len(offers) and not {"number", "category"} <= kinds
@@ -177,7 +180,10 @@ class RiskSettings(TaskSettings):
             if others := _unlisted(self.missing_in(name), column.missing):
                 return f"Its column '{name}' does not declare {others} missing. Only the site can."
             if name in self.categories and (
-                others := _unlisted(column.categories, self.categories[name])
+                others := _unlisted(
+                    [synonym(value, self.categories[name]) for value in column.categories],
+                    self.categories[name],
+                )
             ):
                 return f"Its column '{name}' also has {others}. Add to categories.{name}."
         return None

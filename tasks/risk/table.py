@@ -19,6 +19,7 @@ from tasks.intake.tables.table import Indices, Mask
 from tasks.risk.settings import RiskSettings
 
 _MOST_NAMED = 60
+_MOST_TEXTS = 12
 _FEW = 5
 
 
@@ -123,10 +124,14 @@ class Predictors:
         if readings(row.cells[name]):
             return self.cohort.why_no_number(name, self.rows[index])
         text = column.texts[column.codes[index] - len(column.numbers) - 1]
+        texts = list(dict.fromkeys(other[:60] for other in (text, *column.texts[:_MOST_TEXTS])))
+        missing = (*self.settings.missing.get(name, ()), *texts)
+        measured = (*self.settings.measured.get(name, ()), *(f"{text}:NUMBER" for text in texts))
         return (
             f"{row.place}: the {name} {row.cells[name]!r:.60} is not a number. Correct it, or give "
-            f"{option('missing', name, [text[:80]])} if it means not measured, or "
-            f"{option('measured', name, [f'{text:.60}:NUMBER'])} to count it as that number."
+            f"{option('missing', name, missing)} for what means not measured, or "
+            f"{option('measured', name, measured)} for what counts as a number. "
+            "To do without the column, list the others with --set columns=…."
         )
 
     def require_measurements(self, numbers: Collection[str], categories: Iterable[str]) -> None:
@@ -143,9 +148,9 @@ class Predictors:
                         f"Correct it, or give {option('missing', name, [text])}.",
                     )
         if found := {name: codes for name in numbers if (codes := self.suspected_codes(name))}:
-            raise self._undeclared(found)
+            raise self.undeclared(found)
 
-    def _undeclared(self, found: Mapping[str, list[float]]) -> FedmoreError:
+    def undeclared(self, found: Mapping[str, list[float]]) -> FedmoreError:
         columns = defaultdict(list)
         for name, codes in found.items():
             columns[tuple(map(spelled, codes))].append(name)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tasks.intake.tables.cohort import Column, Floats
+from tasks.intake.tables.cohort import Column, Declared, Floats
 from tasks.intake.tables.kinds import MOST_CODES
 from tasks.intake.tables.table import Indices, Mask
 
@@ -25,6 +25,10 @@ def is_error(text: str) -> bool:
 
 def look_like_codes(values: Floats) -> Mask:
     return np.isin(values, _CODES)
+
+
+def without_suspects(column: Column) -> Column:
+    return column.declaring(Declared(tuple(f"{code:.12g}" for code in suspected_codes(column))))
 
 
 def suspected_codes(column: Column) -> list[float]:
@@ -53,7 +57,8 @@ def _apart(numbers: Floats, counts: Indices, is_candidate: Mask) -> Iterator[flo
             is_far = gap > max(width / (4 if count > 2 else 1), 2)
             # A scale that goes below zero does so step by step.
             is_lone_negative = value < 0 <= sign * ordered[place - 1] and gap > 1 and count > 1
-            if is_far or is_lone_negative:
+            # Such as 88 for a saturation, which lies below the rest and is no code there.
+            if (is_far and (sign > 0 or value < 0)) or is_lone_negative:
                 yield from (sign * ordered[place:]).tolist()
                 break
     # Any number may be a code, if it recurs so far out.
@@ -74,7 +79,8 @@ def _heaped(numbers: Floats, counts: Indices, is_candidate: Mask) -> Iterator[fl
         near = near[~is_candidate[near]]
         is_below_zero = value < 0 <= numbers[~is_candidate][0]
         is_outside = value - numbers[~is_candidate][-1] > 3 * np.median(np.diff(numbers))
-        usual = (2 if is_outside else 3 if is_below_zero else 10) * counts[near].max(initial=0)
+        factor = 2 if is_outside else 3 if is_below_zero or abs(value) > 900 else 10
+        usual = factor * counts[near].max(initial=0)
         if is_below_zero and not (numbers == np.rint(numbers)).all():
             yield value  # Measurements with decimals would not all be whole below zero.
         elif (is_below_zero or abs(value) > 9) and counts[place] > usual:

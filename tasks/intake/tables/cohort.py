@@ -16,6 +16,8 @@ from tasks.intake.tables.table import Cells, Indices, Mask, Row, Table
 Hashes = NDArray[np.uint64]
 Floats = NDArray[np.float64]
 
+_MANY_NUMBERS = 10
+
 
 @dataclass(frozen=True)
 class Declared:
@@ -57,7 +59,9 @@ class Column:
 
     @property
     def is_numeric(self) -> bool:
-        return int(self.number_counts.sum()) + self.doubtful >= self.filled / 2
+        # Most cells of a laboratory's column may be one bound, or "not done".
+        has_many = len(self.numbers) >= max(_MANY_NUMBERS, 2 * len(self.texts))
+        return has_many or int(self.number_counts.sum()) + self.doubtful >= self.filled / 2
 
     @cached_property
     def is_whole(self) -> bool:

@@ -28,7 +28,7 @@ _DATE = re.compile(
 _DATE_WORDS = re.compile(r"date|datum|fecha|(^|_)(dob|dod|dt|data|timestamp)($|_)")
 _NUMBER_WORDS = "no|nr|nbr|num|number|numero|número|numéro|nummer|key|index|code|codigo|código"
 _IDENTIFIER_NAME = re.compile(
-    rf"(^|[_.])(id|mrn|nhs|ssn|uid|uuid|identifier|pseudonym)($|[_.])"
+    rf"(^|[_.])(id|mrn|nhs|ssn|uid|uuid|identifier|pseudonym|postcode|zip|zipcode|plz)($|[_.])"
     rf"|(^|[_.])({_NUMBER_WORDS}|name|surname)\.?$"
     r"|(nummer|nr|(?<!li)pid|[#№]|编号|番号|번호|номер)$|^(№|номер)"
 )
@@ -50,7 +50,13 @@ def is_date(column: Column) -> bool:
         return True  # A spreadsheet's days, a computer's seconds, or digits in any order.
     if _SERIAL_DAYS[0] <= numbers[0] < numbers[-1] <= _SERIAL_DAYS[1]:
         return True
-    if not (numbers == np.rint(numbers)).all() or np.median(numbers) < 1e6:
+    if not (numbers == np.rint(numbers)).all():
+        return False
+    is_months = (abs(numbers // 100 - 2000) <= 100) & (abs(numbers % 100 - 6.5) < 6)
+    is_seconds = any(9e8 * unit < numbers[0] <= numbers[-1] < 2.2e9 * unit for unit in (1, 1000))
+    if is_seconds or (is_months.all() and len(set(numbers % 100)) > 2):
+        return True
+    if np.median(numbers) < 1e6:
         return False
     # Digits alone: YYYYMMDD, perhaps with the time, or DDMMYYYY, or MMDDYYYY.
     days = np.where(numbers >= 1e11, numbers // np.where(numbers >= 1e13, 1e6, 1e4), numbers)
@@ -101,10 +107,17 @@ def could_identify(column: Column) -> bool:
         return False
     if is_named_as_identifier(column.name):
         return not is_coded(column)
-    if distinct == filled > 100 or (distinct == filled and is_serial(column)):
+    if distinct > MOST_CATEGORIES and _GLUED_ID.search(column.name):
         return True
-    is_glued = distinct > MOST_CATEGORIES and bool(_GLUED_ID.search(column.name))
-    return is_glued or (distinct > filled / 4 and is_long(column))
+    is_unique = distinct == filled > 100 or (distinct == filled and is_serial(column))
+    return (is_unique or (distinct > filled / 4 and is_long(column))) and not _is_heaped(column)
+
+
+def _is_heaped(column: Column) -> bool:
+    """As counts of platelets are. Identifiers are spread evenly, or come in the rows' order."""
+    lowest, lower, upper, highest = np.percentile(column.numbers, [0, 25, 75, 100])
+    rising = np.mean(np.diff(column.codes[column.codes > 0]) >= 0)
+    return bool(upper - lower < 0.4 * (highest - lowest) and 0.3 < rising < 0.7 and lowest < 1e7)
 
 
 def is_coded(column: Column) -> bool:

@@ -52,11 +52,11 @@ def test_rows_that_repeat_most_of_their_cells_are_asked_about(tmp_path):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_ordinary_columns_raise_no_question(tmp_path, seed):
-    random, rows = np.random.default_rng(seed), 60 * 2**seed // 3
+    random, rows = np.random.default_rng(seed), 40 * 2**seed
     more = {
         "ward": random.choice(list("ABCDEFGH"), rows),
         "days": random.geometric(0.1, rows),
-        "platelets": random.integers(150, 400, rows) * 1000,
+        "platelets": random.lognormal(12.4, 0.3, rows).round(),
         "uric acid": random.integers(150, 500, rows),
     }
     path = write(tmp_path / "a.csv", cohort(rows, seed, **more))
@@ -65,8 +65,8 @@ def test_ordinary_columns_raise_no_question(tmp_path, seed):
 
 
 def test_one_identifier_spelled_in_several_ways_is_one_patient(tmp_path):
-    forms = ("P-{:03}", "p{}", " P_{:03} ")
-    names = [forms[index % 3].format(number) for index, number in enumerate(WHO)]
+    forms = ("P-{:03}", "p{}", " P_{:03} ", "{:04}", "P{:03}_V2")
+    names = [forms[index % 5].format(number) for index, number in enumerate(WHO)]
     assert patients_in(write(tmp_path / "a.csv", cohort(patient=names))) == 100
 
 
@@ -74,6 +74,10 @@ def test_one_identifier_spelled_in_several_ways_is_one_patient(tmp_path):
 def test_a_stand_in_is_not_a_name(tmp_path, stand_in):
     names = [stand_in if number % 2 else f"p{number}" for number in range(300)]
     assert patients_in(write(tmp_path / "a.csv", cohort(patient=names))) == 300
+
+
+def test_rows_that_share_either_of_two_identifiers_are_one_patients(tmp_path):
+    assert patients_in(write(tmp_path / "a.csv", cohort(subject_id=range(300), mrn=WHO))) == 100
 
 
 def test_a_constant_identifier_is_refused(tmp_path):

@@ -95,13 +95,42 @@ def test_a_stray_full_stop_or_wide_digits_change_nothing(tmp_path):
     assert arrays(write(tmp_path / "b.csv", columns)) == clean
 
 
+def test_words_for_one_category_are_one(tmp_path):
+    mixed = cohort(diabetes=["yes", "N", "1", "no", "Y", "0"] * 50, sex=["f", "male", "M"] * 100)
+    clean = cohort(diabetes=["yes", "no"] * 150, sex=["f", "m", "m"] * 100)
+    assert arrays(write(tmp_path / "a.csv", mixed)) == arrays(write(tmp_path / "b.csv", clean))
+
+
+@pytest.mark.parametrize("values", [[0, 1, 1], ["never", "former", "current"]])
+def test_a_code_is_no_category(tmp_path, values):
+    with pytest.raises(FedmoreError, match="-999 in smoking"):
+        scanned(write(tmp_path / "a.csv", with_cells("smoking", -999, smoking=values * 100)))
+
+
+def test_a_column_of_mostly_bounds_is_still_a_number(tmp_path):
+    egfr = [">60" if n % 3 else "n.b." if n % 30 == 0 else 20 + n % 40 for n in range(300)]
+    with pytest.raises(FedmoreError, match=r"measured\.egfr=n\.b\.:NUMBER,>60:NUMBER"):
+        scanned(write(tmp_path / "a.csv", cohort(egfr=egfr)))
+
+
 def test_an_error_cell_is_no_category(tmp_path):
     path = write(tmp_path / "a.csv", with_cells("sex", "#WERT!", sex=["f", "m", "f"] * 100))
     with pytest.raises(FedmoreError, match="line 5: the sex '#WERT!' is a formula's error"):
         scanned(path)
 
 
-@pytest.mark.parametrize("form", ["2020-03-{:02}", "{}.3.2020", "{} Mar 2020", "202003{:02}", "439{:02}"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "2020-03-{:02}",
+        "{}.3.2020",
+        "{} Mar 2020",
+        "202003{:02}",
+        "439{:02}",
+        "2020{:02}",
+        "16000{:02}000",
+    ],
+)
 def test_dates_are_unused(tmp_path, form):
     seen = [form.format(1 + n % 12) for n in range(300)]
     task, catalogue = scanned(write(tmp_path / "a.csv", cohort(seen=seen)))
@@ -117,7 +146,7 @@ def test_dates_are_unused(tmp_path, form):
         lambda n, died: ["alive", "dead"][died],
         lambda n, died: "morgue" if died and n % 2 else ["home", "ward"][n % 3 % 2],
         lambda n, died: n % 28 if died else 30 + n,
-        lambda n, died: n / 7 if died else "",
+        lambda n, died: n / 7 if died and n % 3 else "",
     ],
 )
 def test_a_column_that_mirrors_the_outcome_is_unused_and_not_offered(tmp_path, mirror):
@@ -164,6 +193,10 @@ def test_predict_refuses_a_row_with_a_code_and_answers_the_others(tmp_path):
     )
     assert (good["risk"], type(coded), type(worded)) == (0.5, Unusable, Unusable)
     assert "line 3: the lactate -999 looks like a code" in coded.reason
+    rows = {"age": [-1, *range(50, 56)], "sodium": [140] * 7, "lactate": range(4, 11)}
+    near, *others = task.predict(lambda x: task.infer(model, x), [write(tmp_path / "c.csv", rows)])
+    assert "the age -1 looks like a code" in near.reason
+    assert others[0]["caution"].startswith("lactate is about 7 in this table, and 2.")
 
 
 def test_options_for_odd_headers_work_when_given_back(tmp_path):
