@@ -59,6 +59,6 @@ bench: install
 
 bench-long: bench
 	$(BIN)/fedmore data weights vgg16
-	for name in engines rounds scale tables circulation projector full_volume "full_step ct" "full_step dbt"; do \
+	for name in engines rounds large_group scale tables circulation projector full_volume "full_step ct" "full_step dbt"; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done

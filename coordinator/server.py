@@ -17,6 +17,8 @@ from coordinator.journal import Journal
 from coordinator.members.presence import Presence
 from coordinator.members.roster import SiteRoster
 from coordinator.metrics import CoordinatorMetrics, OverviewCollector
+from coordinator.rounds.ports import SystemClock
+from coordinator.rounds.sums import Sums
 from coordinator.services.access import Access
 from coordinator.services.jobs import JobsService
 from coordinator.services.membership import MembershipService
@@ -74,17 +76,18 @@ def serve(folder: Path) -> None:
         journal, metrics = Journal(home), CoordinatorMetrics(registry)
         presence, uploads = Presence(), Uploads(folder / "spool")
         roster = SiteRoster(home, presence)
+        sums = Sums(uploads, roster, SystemClock())
         status = Status(home, roster)
         registry.register(OverviewCollector(status.overview))
         access = Access(home.members, journal.log)
         gate = Gate(access)
-        workflows = Workflows(home, roster, uploads, journal, metrics)
+        workflows = Workflows(home, roster, uploads, sums, journal, metrics)
         scheduler = Scheduler(workflows, status.activities, gate)
 
         threads = ThreadPoolExecutor(_CALLS_PER_SITE * MAX_SITES)
         server = grpc.server(threads, [gate.handler()], options=options.SERVER)
         membership = MembershipService(access, home, presence, journal)
-        sites = SitesService(access, home, status, presence, uploads, journal, metrics)
+        sites = SitesService(access, home, status, presence, uploads, sums, journal, metrics)
         services.add_MembershipServicer_to_server(membership, server)
         services.add_SitesServicer_to_server(sites, server)
         services.add_JobsServicer_to_server(JobsService(access, home, status, journal), server)

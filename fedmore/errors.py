@@ -25,6 +25,7 @@ class Cause(StrEnum):
     DATA = "data"
     DISK = "disk"
     DIVERGED = "diverged"
+    EARLIER_KEY = "earlier_key"
     ERROR = "error"
     KEY = "key"
     MEMORY = "memory"
@@ -38,7 +39,7 @@ class Cause(StrEnum):
     @property
     def is_final(self) -> bool:
         """Whether nothing done at the site could help, so that waiting has no point."""
-        return self in {Cause.DIVERGED, Cause.SETTINGS}
+        return self in {Cause.DIVERGED, Cause.EARLIER_KEY, Cause.SETTINGS}
 
 
 class Denial(StrEnum):

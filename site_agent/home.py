@@ -2,7 +2,7 @@
 
 import fcntl
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -17,11 +17,13 @@ from fedmore.protocol.rpc.connection import Connection, enrol
 from fedmore.system.files import private_folder, sole_user
 from fedmore.system.home import editing, new_home, read_settings, write_settings
 from fedmore.validation import validate
+from site_agent.seal.keyring import KeyRing
 from site_agent.settings import DataSource, SiteSettings, StatedOffer
 from site_agent.storage.ledger import Ledger
 from site_agent.storage.vault import DamagedVaultError, Vault
 
 _SHARED_KEY = "shared-key"
+_EARLIER_KEY = "earlier-key"
 
 
 class SiteHome:
@@ -75,6 +77,11 @@ class SiteHome:
             raise DamagedVaultError(self.vault.path(_SHARED_KEY))
         return SharedKey(secret)
 
+    def key_ring(self) -> KeyRing:
+        names = reversed(self.vault.names(_EARLIER_KEY))
+        earlier = (self.vault.get(f"{_EARLIER_KEY}.{name}") for name in names)
+        return KeyRing(self.shared_key(), tuple(map(SharedKey, filter(None, earlier))))
+
     def connect(self) -> Connection:
         settings = self.read_settings()
         return Connection(settings.coordinator, self.keys, settings.proxy)
@@ -125,10 +132,17 @@ class SiteHome:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def change_key(self, key: SharedKey) -> None:
+    def change_key(self, key: SharedKey, *, forget_earlier: bool = False) -> None:
         with sole_user(self.folder, "site agent"):
-            self.audit.record("key_changed", key=key.fingerprint)
+            self.audit.record("key_changed", key=key.fingerprint, forgot_earlier=forget_earlier)
+            # A key that is damaged is the very reason to take one.
+            with suppress(DamagedVaultError):
+                old = self.shared_key()
+                self.vault.put(f"{_EARLIER_KEY}.{old.fingerprint}", old.secret)
             self.vault.put(_SHARED_KEY, key.secret)
+            for name in self.vault.names(_EARLIER_KEY):
+                if forget_earlier or name == key.fingerprint:
+                    self.vault.path(f"{_EARLIER_KEY}.{name}").unlink()
 
     def rejoin(self, invitation: Invitation) -> None:
         """Take a new certificate in place of one that expired or was revoked."""

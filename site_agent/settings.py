@@ -1,9 +1,16 @@
 """A site's settings. The site decides: no job can override them."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from fedmore.errors import FedmoreError
 from fedmore.operator import MemberSettings
@@ -22,6 +29,14 @@ def _device(name: str) -> str:
     if name in {"auto", "cpu"} or (kind == "cuda" and (index.isdecimal() or not colon)):
         return name
     raise ValueError("write auto, cpu, cuda or cuda:N")
+
+
+def _number_of_sites(value: object) -> int | Literal["all"]:
+    if str(value).lower() == "all":
+        return "all"
+    if str(value).isdecimal() and 2 <= (number := int(str(value))) <= MAX_SITES:
+        return number
+    raise ValueError(f'write a number from 2 to {MAX_SITES}, or "all"')
 
 
 _RETIRED = {"label_skew", "size_skew", "skew_seed"}
@@ -95,9 +110,9 @@ class SiteSettings(MemberSettings):
     `min_sites` sites or more."""
     exact_figures: bool = False
     """For simulated sites: figures and counts are not rounded."""
-    min_sites: int = Field(default=3, ge=2, le=MAX_SITES)
+    min_sites: Annotated[int | Literal["all"], PlainValidator(_number_of_sites)] = 3
     """The fewest sites that this site's update may be summed with, itself included. With 2, each
-    of the two can work out the other's update."""
+    of the two can work out the other's update. With "all", it is every site that a job names."""
     require_approval: bool = False
     """Whether each job waits for 'fedmore site approve'."""
     share_local_model: bool = False

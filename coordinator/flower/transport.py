@@ -71,7 +71,7 @@ class FlowerTransport:
     ) -> list[Exchange]:
         messages = [
             Message(
-                wrap(instruction.model_dump_json(), instruction.ticket),
+                wrap(instruction.model_dump_json(), instruction.token),
                 self._nodes[site].id,
                 instruction.message_type,
                 ttl=_TTL_SECONDS,

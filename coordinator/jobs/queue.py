@@ -64,6 +64,7 @@ class Scheduler:
                 link.require_running()
                 job = self._home.jobs.head()
                 discard_local_models(self._home.folder, but_for=job.name if job else "")
+                self._workflows.sums.discard(but_for=job.name if job else "")
                 if job:
                     with suppress(JobEndedError, JobInterruptedError):
                         self._run_job(job.name, link, nodes)

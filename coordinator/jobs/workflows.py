@@ -9,6 +9,7 @@ from coordinator.journal import Journal
 from coordinator.metrics import CoordinatorMetrics
 from coordinator.rounds.participants import Participants, Terms
 from coordinator.rounds.ports import Activity, Roster, SystemClock, Transport
+from coordinator.rounds.sums import Sums
 from coordinator.store.uploads import Uploads
 from fedmore.protocol.messages import Refusal
 from fedmore.protocol.status import JobKind
@@ -19,6 +20,7 @@ class Workflows:
     home: CoordinatorHome
     roster: Roster
     uploads: Uploads
+    sums: Sums
     journal: Journal
     metrics: CoordinatorMetrics
 
@@ -41,6 +43,8 @@ class Workflows:
         match (job := self.home.jobs.get(name)).kind:
             case JobKind.TRAIN:
                 sites, seconds = participants(training_terms(job)), self.metrics.round_seconds
-                Training(name, sites, self.home, self.uploads, self.journal, seconds.observe).run()
+                Training(
+                    name, sites, self.home, self.uploads, self.sums, self.journal, seconds.observe
+                ).run()
             case JobKind.EVALUATE:
-                evaluate(job, participants(evaluation_terms(job)), self.home)
+                evaluate(job, participants(evaluation_terms(job)), self.home, self.sums)

@@ -11,6 +11,7 @@ from coordinator.rounds.backoff import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECOND
 from coordinator.rounds.ports import (
     UNINTELLIGIBLE,
     Activity,
+    Asking,
     Clock,
     JobFailedError,
     JobInterruptedError,
@@ -38,8 +39,7 @@ class Terms:
     asked_by: str
     quorum: int
     admits: Callable[[str], bool]
-    key_fingerprint: str = ""
-    """Empty until an aggregate has fixed it."""
+    has_aggregate: bool = False
     later: LaterEvaluation | None = None
 
 
@@ -56,14 +56,15 @@ class Participants:
     ) -> None:
         """`on_refusal` is told the site, its refusal, and whether that is a new one."""
         self.settings, self.quorum = terms.settings, terms.quorum
-        self.key_fingerprint = terms.key_fingerprint
+        self.key_fingerprint = ""
+        """Of the newest shared key that most of the sites hold."""
         self._terms = terms
         self._activity = activity
         self._transport = transport
         self._roster = roster
         self._clock = clock
         self._on_refusal = on_refusal
-        self._has_aggregate = bool(terms.key_fingerprint)
+        self._has_aggregate = terms.has_aggregate
         self._instances: dict[str, str] = {}
         self._ready: dict[str, Ready] = {}
         self._backoff = Backoff(activity, clock)
@@ -75,7 +76,7 @@ class Participants:
     def only_evaluating(self) -> set[str]:
         if self._terms.later:
             return set()
-        idle = {site for site, ready in self._ready.items() if not ready.count}
+        idle = {site for site, ready in self._ready.items() if not ready.trains}
         return idle | set(self.settings.evaluation_sites)
 
     def wait_for_quorum(self, to_train: bool = True) -> dict[str, Ready]:
@@ -85,7 +86,6 @@ class Participants:
             members = self.members()
             present = self._present(members)
             self._fail_if_hopeless(members)
-            self._fail_if_key_has_changed(present)
             unprepared = [
                 site for site in present if site not in self._ready and self._backoff.is_due(site)
             ]
@@ -94,7 +94,7 @@ class Participants:
                 continue
             ready = {site: self._ready[site] for site in present if site in self._ready}
             if to_train:
-                ready = {site: answer for site, answer in ready.items() if answer.count}
+                ready = {site: answer for site, answer in ready.items() if answer.trains}
                 group = largest_group({s: r.min_sites for s, r in ready.items()}, self.quorum)
             else:
                 group = list(ready) if len(ready) >= self.quorum else []
@@ -114,7 +114,7 @@ class Participants:
             key_fingerprint=self.key_fingerprint,
             asked_by=self._terms.asked_by,
             later=self._terms.later,
-            ticket=secrets.token_hex(16),
+            token=secrets.token_hex(16),
             **fields,
         )
 
@@ -123,20 +123,20 @@ class Participants:
         doing: str,
         instructions: Mapping[str, Instruction],
         expected: type[Answer],
-        enough: Callable[[Collection[str]], object],
+        awaited_by: Callable[[Asking], list[str]],
         rounds: int = 1,
     ) -> dict[str, Answer]:
-        """Wait for every site that is still there, up to the deadline. Gives the good answers."""
+        """Wait until no site is awaited any more, and give the good answers."""
         answers: dict[str, Answer] = {}
         outstanding, began = set(instructions), self._clock.now()
         deadline = began + rounds * self.settings.deadline_seconds
         only_asking_again = expected is Ready and self._activity.state == State.WAITING
         with self._transport.send(instructions) as collect:
-            while awaited := sorted(s for s in outstanding if not self._roster.is_gone(s)):
-                if self._activity.interrupted.is_set():
-                    break
+            while not self._activity.interrupted.is_set():
                 overdue = self._clock.now() > deadline
-                if overdue and (enough(answers) or self._has_newcomer(instructions)):
+                has_newcomer = overdue and self._has_newcomer(instructions)
+                asking = Asking(frozenset(outstanding), len(answers), overdue, has_newcomer)
+                if not (awaited := awaited_by(asking)):
                     break
                 # Asking again those who declined is still waiting, until one of them agrees.
                 if not (only_asking_again and self._clock.now() < began + FIRST_RETRY_SECONDS):
@@ -156,6 +156,20 @@ class Participants:
                 self._backoff.forgive(site)
         return answers
 
+    def until(self, needed: int) -> Callable[[Asking], list[str]]:
+        """Await every site that is still there, up to the deadline if so many have answered."""
+
+        def awaited(asking: Asking) -> list[str]:
+            if asking.is_overdue and (asking.answers >= needed or asking.has_newcomer):
+                return []
+            return sorted(site for site in asking.outstanding if not self._roster.is_gone(site))
+
+        return awaited
+
+    def pause(self, seconds: float) -> None:
+        self._check_interrupted()
+        self._clock.sleep(seconds)
+
     def decline(self, site: str, refusal: Refusal) -> None:
         """Leave a site out for a while, longer each time, and then prepare it again."""
         preparing = self._ready.pop(site, None) is None
@@ -169,7 +183,7 @@ class Participants:
         self._backoff.forgive(*self._backoff.declined)
 
     def note_commit(self) -> None:
-        """There is an aggregate now, which fixes the key and gives every site a fresh chance."""
+        """There is an aggregate now, which gives every site a fresh chance."""
         self._has_aggregate = True
         self._backoff.next_round()
 
@@ -199,11 +213,12 @@ class Participants:
                 self._instances[site] = agent.instance
                 self._ready.pop(site, None)
                 self._backoff.forgive(site)
-        if agents and not self._has_aggregate:
+        if agents:
             keys = Counter(sorted(agent.key_fingerprint for agent in agents.values()))
             if (commonest := keys.most_common(1)[0][0]) != self.key_fingerprint:
                 self.key_fingerprint = commonest
                 self._ready.clear()
+                self._backoff.forgive(*self._backoff.declined)
         return sorted(agents)
 
     def _ask_again(self, demanding: Collection[str]) -> bool:
@@ -229,7 +244,7 @@ class Participants:
             "preparing data",
             {site: self.instruct(Prepare) for site in sites},
             Ready,
-            enough=lambda answered: already + len(answered) >= self.quorum,
+            self.until(self.quorum - already),
         )
         self._ready |= answers
         self._activity.ready |= answers.keys()
@@ -253,12 +268,6 @@ class Participants:
             possible -= self._roster.offering_only_to_evaluate(self.settings.dataset_name)
         if len(possible) < self.quorum:
             raise JobFailedError(reasons.hopeless(refusals))
-
-    def _fail_if_key_has_changed(self, present: list[str]) -> None:
-        agents = self._roster.connected()
-        keys = [agents[site].key_fingerprint for site in present if site in agents]
-        if self._has_aggregate and len(keys) >= self.quorum and self.key_fingerprint not in keys:
-            raise JobFailedError(reasons.changed_key(is_evaluation=bool(self._terms.later)))
 
     def _shortfall(self, members: list[str], ready: Mapping[str, Ready]) -> str:
         return reasons.shortfall(

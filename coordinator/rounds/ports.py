@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -53,10 +53,38 @@ class Roster(Protocol):
 
 
 class Inbox(Protocol):
-    """Where sites' uploads arrive, by their instruction's ticket."""
+    """Where sites' words and receipts arrive, each site's under a name."""
 
-    def word_count(self, ticket: str) -> int:
-        """Of a whole upload, or 0 if there is none."""
+    def expect(
+        self, names: Mapping[str, str], most_words: int | None, *, durable: bool
+    ) -> None: ...
+
+    def word_count(self, name: str) -> int | None:
+        """Once the words are whole."""
+
+    def add_receipt(self, name: str, receipt: bytes) -> None: ...
+
+    def receipt(self, name: str) -> bytes | None: ...
+
+    def sum_of(self, names: Collection[str]) -> bytes: ...
+
+    def keep_note(self, note: str) -> None:
+        """For after a restart, until the uploads are closed."""
+
+    def note(self) -> str | None: ...
+
+    def close(self, names: Iterable[str]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Asking:
+    """How far the replies to some instructions have come."""
+
+    outstanding: frozenset[str]
+    answers: int = 0
+    is_overdue: bool = False
+    has_newcomer: bool = False
+    """Whether another site could now stand in for one that is overdue."""
 
 
 @dataclass

@@ -1,11 +1,8 @@
 """Which sites can make an aggregate that every site will open."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import TypeVar
-
-from fedmore.protocol.limits import MAX_DILUTION
-from fedmore.protocol.messages import COUNT_STEP
 
 Key = TypeVar("Key")
 
@@ -16,14 +13,6 @@ def largest_group(minimums: Mapping[str, int], quorum: int) -> list[str]:
     while group and minimums[group[-1]] > len(group):
         group.pop()
     return sorted(group) if len(group) >= quorum else []
-
-
-def holds_enough(group: Collection[str], samples: Mapping[str, int]) -> bool:
-    """Of the invited sites' samples, however each of those counts was rounded."""
-    error = COUNT_STEP // 2
-    present = sum(max(samples[site] - error, 1) for site in group)
-    absent = sum(count + error for site, count in samples.items() if site not in group)
-    return present * MAX_DILUTION >= present + absent
 
 
 def in_agreement(values: Mapping[Key, Hashable]) -> list[Key]:

@@ -60,9 +60,3 @@ def hopeless(refusals: Mapping[str, Refusal]) -> str:
     unfit = any(refusal.cause == Cause.OFFER for refusal in refusals.values())
     reasons = by_reason({site: refusal.reason for site, refusal in refusals.items()})
     return "Too few sites' offers fit the job. " * unfit + reasons
-
-
-def changed_key(is_evaluation: bool) -> str:
-    lost = "A model under the old key can no longer be evaluated."
-    remedy = lost if is_evaluation else "Submit the job again."
-    return f"Its sites have changed their shared key. {remedy}"

@@ -1,9 +1,9 @@
 """What sites call: their heartbeat and offers, and sealed data in both directions."""
 
+import os
 import re
 import time
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from coordinator.jobs.status import Status
 from coordinator.journal import Journal
 from coordinator.members.presence import Presence, Session
 from coordinator.metrics import CoordinatorMetrics
+from coordinator.rounds.sums import Sums
 from coordinator.services.access import Access
 from coordinator.store.aggregates import Aggregates, LocalModels
 from coordinator.store.history import History
@@ -24,7 +25,8 @@ from coordinator.store.schema import JobRow
 from coordinator.store.uploads import Uploads
 from fedmore.errors import Denial, RefusalError
 from fedmore.identity import Role
-from fedmore.protocol.limits import CHUNK_BYTES
+from fedmore.protocol.groups import Application
+from fedmore.protocol.limits import CHUNK_BYTES, MAX_RECEIPT_BYTES
 from fedmore.protocol.offers import OFFERS
 from fedmore.protocol.rpc import federation_pb2 as pb
 from fedmore.protocol.rpc.connection import require_compatible
@@ -35,6 +37,7 @@ Item = TypeVar("Item")
 
 _CONFIRM_SECONDS = 0.2
 """How long a stream may go on after its caller is revoked."""
+_SECONDS_FOR_NEWS = 5.0
 
 
 class SitesService(SitesServicer):
@@ -45,6 +48,7 @@ class SitesService(SitesServicer):
         status: Status,
         presence: Presence,
         uploads: Uploads,
+        sums: Sums,
         journal: Journal,
         metrics: CoordinatorMetrics,
     ) -> None:
@@ -53,6 +57,8 @@ class SitesService(SitesServicer):
         self._status = status
         self._presence = presence
         self._uploads = uploads
+        self._sums = sums
+        self._downloading: dict[str, dict[str, str]] = {}
         self._journal = journal
         self._metrics = metrics
 
@@ -75,18 +81,37 @@ class SitesService(SitesServicer):
                 finally:
                     self._journal.log.info("disconnected", site=caller.name)
 
+    def Apply(self, request: pb.Document, context: grpc.ServicerContext) -> pb.Document:
+        with self._access.admit(context, Role.SITE) as caller:
+            try:
+                application = Application.model_validate_json(request.json)
+            except ValidationError:
+                raise RefusalError(Denial.INVALID, "That is no application.") from None
+            standing = self._sums.apply(caller.name, application, _SECONDS_FOR_NEWS)
+            return pb.Document(json=standing.model_dump_json())
+
     def Upload(
         self, request_iterator: Iterator[pb.UploadPart], context: grpc.ServicerContext
-    ) -> pb.Empty:
+    ) -> pb.Received:
         with self._access.admit(context, Role.SITE) as caller:
             first = next(request_iterator, pb.UploadPart())
-            chunks = (part.data for part in self._while_allowed(caller, request_iterator))
-            self._uploads.receive(caller.name, first.ticket, first.size, chunks)
-            self._metrics.received_bytes.labels(caller.name).inc(first.size)
-            return pb.Empty()
+            if len(first.receipt) > MAX_RECEIPT_BYTES:
+                raise RefusalError(Denial.LIMIT, "The receipt is too long.")
+
+            def chunks() -> Iterator[bytes]:
+                for part in self._while_allowed(caller, request_iterator):
+                    self._metrics.received_bytes.labels(caller.name).inc(len(part.data))
+                    yield part.data
+
+            size = self._uploads.receive(
+                caller.name, first.name, first.edition, first.size, first.offset, chunks()
+            )
+            if first.receipt and size == first.size:
+                self._uploads.add_receipt(first.name, first.receipt)
+            return pb.Received(size=size)
 
     def Download(
-        self, request: pb.AggregateName, context: grpc.ServicerContext
+        self, request: pb.AggregatePiece, context: grpc.ServicerContext
     ) -> Iterator[pb.Chunk]:
         with self._access.admit(context, Role.SITE) as caller:
             named = {"job": request.job[:64], "identity": request.identity[:64]}
@@ -102,9 +127,13 @@ class SitesService(SitesServicer):
             except FileNotFoundError:
                 raise RefusalError(Denial.LOST, "The aggregate's file is gone.") from None
             with file:
-                self._journal.note("downloaded", site=caller.name, **named)
-                for data in self._while_allowed(caller, iter(partial(file.read, CHUNK_BYTES), b"")):
-                    yield pb.Chunk(data=data)
+                if not request.offset or self._downloading.get(caller.name) != named:
+                    self._journal.note("downloaded", site=caller.name, **named)
+                    self._downloading[caller.name] = named
+                end = min(request.offset + request.size, file.seek(0, os.SEEK_END))
+                starts = range(file.seek(min(request.offset, end)), end, CHUNK_BYTES)
+                for start in self._while_allowed(caller, starts):
+                    yield pb.Chunk(data=file.read(min(CHUNK_BYTES, end - start)))
 
     def Brief(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Document:
         with self._access.admit(context, Role.SITE) as caller:
@@ -144,7 +173,7 @@ class SitesService(SitesServicer):
     def _file_named(self, job: str, identity: str) -> Path:
         """Updates have no names, so no site can ask for another's."""
         home = self._home
-        for row in History(home.database, job).kept():
+        for row in History(home.database, job).needed():
             if row.identity == identity:
                 return Aggregates(home.folder, job).path(row.number)
         shared = LocalModels(home.folder, job)

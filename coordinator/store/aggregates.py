@@ -1,12 +1,13 @@
 """Sealed aggregates, as files beside the database that names them."""
 
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from coordinator.store.uploads import Uploads
 from fedmore.errors import DamagedError
-from fedmore.protocol.sealed import Header, add_files, identity
+from fedmore.protocol.sealed import Header, identity
 from fedmore.system.files import atomic_writer, private_folder
 
 _LOCAL_MODELS = "local-models"
@@ -19,11 +20,11 @@ class Aggregates:
     def path(self, round_number: int) -> Path:
         return self.folder / f"{round_number}.sealed"
 
-    def add(self, round_number: int, updates: Sequence[Path]) -> Header:
+    def add(self, round_number: int, uploads: Uploads, names: Collection[str]) -> Header:
         """Write the sum of the updates. It counts only once the database has its round."""
         private_folder(self.folder)
         with atomic_writer(self.path(round_number)) as file:
-            return add_files(updates, file)
+            return uploads.add(names, file)
 
     def keep_only(self, round_numbers: Collection[int]) -> None:
         """This also clears what a crash left half written or uncommitted."""
@@ -38,12 +39,12 @@ class LocalModels:
     def __init__(self, folder: Path, job: str) -> None:
         self._folder = folder / _LOCAL_MODELS / job
 
-    def replace_all(self, uploads: Mapping[str, Path]) -> None:
+    def replace_all(self, uploads: Uploads, names: Mapping[str, str]) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
         private_folder(self._folder)
-        for site, upload in uploads.items():
+        for site, name in names.items():
             with atomic_writer(self.path(site)) as file:
-                add_files([upload], file)
+                uploads.add([name], file)
 
     def path(self, site: str) -> Path:
         return self._folder / f"{site}.sealed"

@@ -31,6 +31,12 @@ class History:
         with self._database.reading() as session:
             return self._kept(session)
 
+    def needed(self) -> list[RoundRow]:
+        """Those that are kept, and round 0, without which sites may be unable to open them."""
+        wanted = self._rounds.where(RoundRow.kept | (RoundRow.number == 0))
+        with self._database.reading() as session:
+            return list(session.scalars(wanted))
+
     def model(self) -> RoundRow | None:
         """The round that is the job's model so far: its best if it picks that, or else its last."""
         with self._database.reading() as session:

@@ -1,95 +1,156 @@
-"""Uploads on their way into an aggregate."""
+"""Words and receipts on their way into a sum."""
 
-import secrets
+import io
+import os
 import shutil
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
 from fedmore.errors import DamagedError, Denial, RefusalError
 from fedmore.protocol.limits import MAX_UPLOAD_BYTES
-from fedmore.protocol.sealed import Header, largest_size
-from fedmore.system.files import PARTIAL_SUFFIX, private_folder
+from fedmore.protocol.sealed import WORD, Header, add_words
+from fedmore.system.files import private_folder, write_atomically
+
+_NOTE = "group.json"
 
 
-@dataclass(frozen=True)
-class _Expected:
+@dataclass
+class _Upload:
     site: str
-    word_count: int | None
-    """The most that it may have."""
+    most_bytes: int
+    durable: bool
+    edition: tuple[str, int] = ("", 0)
+    """Which sealing it is of, and its size."""
+    received: int = 0
+    is_whole: bool = False
+    receipt: bytes | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Uploads:
-    """An upload is taken only from the site that holds its ticket, while that ticket is open."""
+    """An upload is taken only from the site that it is expected from, while it is expected."""
 
     def __init__(self, folder: Path) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        self._folder = private_folder(folder)
-        self._expected: dict[str, _Expected] = {}
-        self._lock = threading.Lock()
+        """Only a group that has left a note outlasts a restart."""
+        self._folder = folder
+        self._uploads: dict[str, _Upload] = {}
+        if not (folder / _NOTE).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+        for path in private_folder(folder).glob("*.words"):
+            receipt = path.with_suffix(".receipt")
+            self._uploads[path.stem] = _Upload(
+                site="",
+                most_bytes=0,
+                durable=True,
+                received=path.stat().st_size,
+                is_whole=True,
+                receipt=receipt.read_bytes() if receipt.exists() else None,
+            )
+
+    def expect(self, names: Mapping[str, str], most_words: int | None, *, durable: bool) -> None:
+        most = MAX_UPLOAD_BYTES if most_words is None else most_words * WORD.itemsize
+        self._uploads |= {name: _Upload(site, most, durable) for site, name in names.items()}
+
+    def close(self, names: Iterable[str]) -> None:
+        """Delete them, and refuse any that come late."""
+        (self._folder / _NOTE).unlink(missing_ok=True)
+        for name in names:
+            if upload := self._uploads.pop(name, None):
+                with upload.lock:
+                    self._path(name).unlink(missing_ok=True)
+                    self._path(name).with_suffix(".receipt").unlink(missing_ok=True)
 
     @contextmanager
-    def expecting(self, tickets: Mapping[str, str], word_count: int | None) -> Iterator[None]:
-        """Open each site's ticket. Afterwards their uploads are deleted, and late ones refused."""
-        self._expected = {ticket: _Expected(site, word_count) for site, ticket in tickets.items()}
+    def expecting(self, names: Mapping[str, str], most_words: int | None) -> Iterator[None]:
+        """For models that are no part of a sum."""
+        self.expect(names, most_words, durable=False)
         try:
             yield
         finally:
-            with self._lock:
-                self._expected = {}
-                for ticket in tickets.values():
-                    self.path(ticket).unlink(missing_ok=True)
+            self.close(names.values())
 
-    def path(self, ticket: str) -> Path:
-        """Exists once the upload is whole and well formed."""
-        return self._folder / f"{ticket}.sealed"
+    def receive(
+        self, site: str, name: str, edition: str, size: int, offset: int, chunks: Iterable[bytes]
+    ) -> int:
+        """Take a piece, unless it would leave a gap. Gives how many bytes there are by now."""
+        upload = self._expected(site, name)
+        if size > upload.most_bytes:
+            limit = f"An upload of {size:,} bytes is past the limit of {upload.most_bytes:,}."
+            raise RefusalError(Denial.LIMIT, limit)
+        if size % WORD.itemsize:
+            raise DamagedError("it is not made of whole words")
+        with upload.lock:
+            self._expected(site, name)
+            if upload.edition != (edition, size):
+                if upload.is_whole and upload.durable:
+                    raise _unwanted()
+                upload.edition, upload.received, upload.is_whole = (edition, size), 0, False
+                upload.receipt = None
+                self._path(name).write_bytes(b"")
+            file = self._path(name).open("ab", buffering=0)
+        with file:
+            # A piece that was held up on its way may arrive beside the one that replaces it.
+            for chunk in chunks:
+                if offset + len(chunk) > size:
+                    raise DamagedError("it is longer than was announced")
+                with upload.lock:
+                    if self._expected(site, name).edition != (edition, size):
+                        raise _unwanted()
+                    while offset <= upload.received < offset + len(chunk):
+                        upload.received += file.write(memoryview(chunk)[upload.received - offset :])
+                offset += len(chunk)
+            with upload.lock:
+                if upload.edition == (edition, size) and upload.received == size:
+                    if upload.durable:
+                        os.fsync(file.fileno())
+                    upload.is_whole = True
+                return upload.received
 
-    def word_count(self, ticket: str) -> int:
-        """Of a whole upload, or 0 if there is none."""
-        if not self.path(ticket).exists():
-            return 0
-        with self.path(ticket).open("rb") as file:
-            return Header.read(file).word_count
+    def word_count(self, name: str) -> int | None:
+        upload = self._uploads.get(name)
+        return upload.received // WORD.itemsize if upload and upload.is_whole else None
 
-    def receive(self, site: str, ticket: str, size: int, chunks: Iterable[bytes]) -> None:
-        word_count = self._require_open(site, ticket).word_count
-        limit = min(largest_size(word_count or MAX_UPLOAD_BYTES, 1), MAX_UPLOAD_BYTES)
-        if size > limit:
-            raise RefusalError(
-                Denial.LIMIT,
-                f"An upload of {size:,} bytes is past the limit of {limit:,}.",
-            )
-        partial = self._folder / f"{secrets.token_hex(8)}{PARTIAL_SUFFIX}"
-        try:
-            # Not synced: a crash repeats the round anyway, and the aggregate is synced.
-            with partial.open("w+b") as file:
-                for chunk in chunks:
-                    self._require_open(site, ticket)
-                    if file.tell() + len(chunk) > size:
-                        raise DamagedError("it is longer than was announced")
-                    file.write(chunk)
-                _check_update(file, size, word_count)
-            with self._lock:
-                self._require_open(site, ticket)
-                partial.replace(self.path(ticket))
-        finally:
-            partial.unlink(missing_ok=True)
+    def add_receipt(self, name: str, receipt: bytes) -> None:
+        if (upload := self._uploads.get(name)) and not upload.receipt:
+            if upload.durable:
+                write_atomically(self._path(name).with_suffix(".receipt"), receipt)
+            upload.receipt = receipt
 
-    def _require_open(self, site: str, ticket: str) -> _Expected:
-        expected = self._expected.get(ticket)
-        if expected is None or expected.site != site:
-            raise RefusalError(Denial.UNWANTED, "No such upload is wanted from this site now.")
-        return expected
+    def receipt(self, name: str) -> bytes | None:
+        upload = self._uploads.get(name)
+        return upload.receipt if upload and upload.is_whole else None
+
+    def size(self, name: str) -> int:
+        return self._uploads[name].received + len(self.receipt(name) or b"")
+
+    def add(self, names: Collection[str], target: BinaryIO) -> Header:
+        receipts = [self.receipt(name) or b"" for name in names]
+        return add_words(list(map(self._path, names)), receipts, target)
+
+    def sum_of(self, names: Collection[str]) -> bytes:
+        self.add(names, target := io.BytesIO())
+        return target.getvalue()
+
+    def keep_note(self, note: str) -> None:
+        """It lasts until the uploads that it is about are closed."""
+        write_atomically(self._folder / _NOTE, note.encode())
+
+    def note(self) -> str | None:
+        return (self._folder / _NOTE).read_text() if (self._folder / _NOTE).exists() else None
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.words"
+
+    def _expected(self, site: str, name: str) -> _Upload:
+        upload = self._uploads.get(name)
+        if upload is None or upload.site != site:
+            raise _unwanted()
+        return upload
 
 
-def _check_update(file: BinaryIO, size: int, word_count: int | None) -> None:
-    received = file.tell()
-    file.seek(0)
-    header = Header.read(file)
-    if not received == size == header.file_size or len(header.receipts) != 1:
-        raise DamagedError("it is not one whole update")
-    if word_count and header.word_count > word_count:
-        raise DamagedError("it is larger than this job's model")
+def _unwanted() -> RefusalError:
+    return RefusalError(Denial.UNWANTED, "No such upload is wanted from this site now.")

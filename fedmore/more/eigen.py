@@ -8,7 +8,7 @@ Results are returned unmixed: a cover lane trains on noise and may diverge, and 
 destroy the message. The key holder picks its lane with `Cipher.pick`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -76,13 +76,24 @@ class _Lane:
 class EigenEngine:
     """One model in each lane. Lanes are listed by the probe's eigenvalues in rising order."""
 
-    def __init__(self, program: Program, probe: Ciphertext, weights: Encrypted, seed: int) -> None:
+    def __init__(
+        self,
+        program: Program,
+        probe: Ciphertext,
+        weights: Encrypted,
+        seed: int,
+        structure: Mapping[str, Tensor] = {},
+    ) -> None:
+        """`structure` is what MORE cannot hold, such as indices and masks. Each lane gets it."""
         device = probe.matrices.device
         eigenvalues, vectors = torch.linalg.eig(probe.matrices.cpu())
         basis = vectors.real[:, eigenvalues.real.argsort()]
         self._program = program
+        self._structure = set(structure)
         self._projectors = lane_projectors(basis, torch.linalg.inv(basis)).to(device)
-        self._lanes = [_Lane(program, part, seed, device) for part in self._split(weights)]
+        self._lanes = [
+            _Lane(program, {**part, **structure}, seed, device) for part in self._split(weights)
+        ]
 
     def begin_training(self, progress: float) -> None:
         """Give each lane fresh optimisers. `progress` is the share of the job already done."""
@@ -95,7 +106,11 @@ class EigenEngine:
 
     def weights(self) -> list[LaneResult]:
         return [
-            _checked(lane.attempt(lambda lane: lane.model.state_dict()), lane.total_loss.isfinite())
+            _checked(
+                lane.attempt(lambda lane: lane.model.state_dict()),
+                lane.total_loss.isfinite(),
+                self._structure,
+            )
             for lane in self._lanes
         ]
 
@@ -131,7 +146,10 @@ def require_finite(tensors: Tensors) -> Tensors:
     return _checked(LaneResult(tensors, None)).unwrap()
 
 
-def _checked(result: LaneResult, finite: Tensor | bool = True) -> LaneResult:
-    if result.error or (finite and all(t.isfinite().all() for t in result.tensors.values())):
+def _checked(
+    result: LaneResult, finite: Tensor | bool = True, but_for: Collection[str] = ()
+) -> LaneResult:
+    tensors = (tensor for name, tensor in result.tensors.items() if name not in but_for)
+    if result.error or (finite and all(tensor.isfinite().all() for tensor in tensors)):
         return result
     return LaneResult({}, DivergedError("The model's values are no longer finite."))

@@ -5,10 +5,10 @@ from flwr.app import ConfigRecord, Message, RecordDict
 _RECORD = "fedmore"
 
 
-def wrap(json: str, ticket: str) -> RecordDict:
+def wrap(json: str, token: str) -> RecordDict:
     # The SuperLink stores equal content once and can drop it while another message still needs
-    # it. With its ticket, no two messages have equal content.
-    return RecordDict({_RECORD: ConfigRecord({"json": json, "ticket": ticket})})
+    # it. With its token, no two messages have equal content.
+    return RecordDict({_RECORD: ConfigRecord({"json": json, "token": token})})
 
 
 def unwrap(message: Message) -> str:

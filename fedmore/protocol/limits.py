@@ -3,8 +3,8 @@
 MAX_SITES = 1000
 """The seal's headroom for rounding is worked out for this many updates in one sum."""
 
-MAX_DILUTION = 10
-"""An aggregate holds at least one in this many of the invited samples, to bound its rounding."""
+MAX_RECEIPT_BYTES = 2**16 - 1
+"""A receipt names every site that trained the model, and has two bytes for each tensor."""
 
 MAX_QUEUED_JOBS = 100
 MAX_SETTINGS_BYTES = 64 * 2**10

@@ -11,7 +11,7 @@ from fedmore.protocol.settings import Aggregate, Identity, Purpose
 from fedmore.totals.base import Form
 from fedmore.validation import Name, Strict, one_plain_line
 
-PROTOCOL = 3
+PROTOCOL = 4
 """Releases with the same number work together."""
 
 COUNT_STEP = 5
@@ -41,8 +41,8 @@ class Instruction(Message):
     asked_by: Name
     later: LaterEvaluation | None = None
     """If the job has ended, and an operator has asked for this since."""
-    ticket: str = ""
-    """Names this one request to this one site. An upload must quote it."""
+    token: str = ""
+    """Names this one request to this one site, whose ticket or upload must quote it."""
 
 
 class Prepare(Instruction):
@@ -57,20 +57,13 @@ class Initialise(Instruction):
     message_type = "train.initialise"
 
 
-class Contribute(Instruction):
-    """Upload this site's part of a weighted mean."""
-
-    counts: dict[Name, bytes]
-    """Each invited site's sealed count, from which the sites work out their shares."""
-
-
-class Summarise(Contribute):
+class Summarise(Instruction):
     """In place of `Initialise`: the initial model, with statistics of this site's samples."""
 
     message_type = "train.summarise"
 
 
-class Train(Contribute):
+class Train(Instruction):
     """Train from `parent`, and upload an update for the round after it."""
 
     message_type = "train.update"
@@ -114,10 +107,9 @@ class Publish(Instruction):
 
 class Ready(Message):
     kind: Literal["ready"] = "ready"
-    count: bytes = Field(max_length=64)
-    """Its training samples, sealed. It is empty at a site that only evaluates."""
+    trains: bool
     samples: int = Field(ge=0, le=2**40)
-    """The same, rounded."""
+    """For training, rounded."""
     snapshot: Snapshot
     min_sites: int = Field(ge=2, le=MAX_SITES)
     synthetic: bool
@@ -129,9 +121,8 @@ class Uploaded(Message):
     kind: Literal["uploaded"] = "uploaded"
 
 
-class SealedTotals(Message):
+class OfferedTotals(Message):
     form: Form
-    content: bytes
     min_sites: int = Field(ge=1, le=MAX_SITES)
     """The fewest sites in a sum that holds them."""
 
@@ -139,7 +130,7 @@ class SealedTotals(Message):
 class Evaluated(Message):
     kind: Literal["evaluated"] = "evaluated"
     snapshot: Snapshot
-    totals: SealedTotals | None = None
+    totals: OfferedTotals | None = None
     figures: Figures | None = None
     """The site's own, if it shows them."""
     withheld: Line = ""

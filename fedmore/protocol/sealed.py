@@ -4,7 +4,7 @@
     each receipt: length (2), bytes
     the words, 4 bytes each
 
-All numbers are little-endian. An update has one receipt; an aggregate has one for each update.
+All numbers are little-endian. There is a receipt for each site in the sum.
 """
 
 import hashlib
@@ -20,38 +20,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmore.errors import DamagedError
-from fedmore.protocol.limits import CHUNK_BYTES, MAX_SITES
+from fedmore.protocol.limits import CHUNK_BYTES, MAX_RECEIPT_BYTES, MAX_SITES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WORD = np.dtype("<u4")
 
 _MAGIC = b"FMSEAL\0"
 _PREAMBLE = struct.Struct("<7sBQI")
 _LENGTH = struct.Struct("<H")
-_MAX_RECEIPT_BYTES = 2**16 - 1
-"""A receipt names every site that trained the model."""
 
 
 @dataclass(frozen=True)
 class Header:
     word_count: int
     receipts: tuple[bytes, ...]
+    version: int = FORMAT_VERSION
 
     @classmethod
     def read(cls, stream: BinaryIO) -> Self:
         magic, version, word_count, receipts = _PREAMBLE.unpack(_take(stream, _PREAMBLE.size))
         if magic != _MAGIC:
             raise DamagedError("it does not start like sealed data")
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             raise DamagedError(
                 f"it has format version {version}, and this fedmore reads version {FORMAT_VERSION}"
             )
         if not 1 <= receipts <= MAX_SITES:
             raise DamagedError(f"it claims {receipts} receipts")
-        return cls(word_count, tuple(_take_receipt(stream) for _ in range(receipts)))
+        return cls(word_count, tuple(_take_receipt(stream) for _ in range(receipts)), version)
 
     def to_bytes(self) -> bytes:
-        preamble = _PREAMBLE.pack(_MAGIC, FORMAT_VERSION, self.word_count, len(self.receipts))
+        preamble = _PREAMBLE.pack(_MAGIC, self.version, self.word_count, len(self.receipts))
         return preamble + _join(self.receipts)
 
     @property
@@ -65,6 +64,7 @@ class Sealed:
 
     receipts: tuple[bytes, ...]
     words: NDArray[np.uint32]
+    version: int = FORMAT_VERSION
 
     @classmethod
     def from_bytes(cls, content: bytes | bytearray) -> Self:
@@ -74,11 +74,11 @@ class Sealed:
         body = memoryview(content)[len(header.to_bytes()) :]
         if len(body) != header.word_count * WORD.itemsize:
             raise DamagedError("its length is not the one in its header")
-        return cls(header.receipts, np.frombuffer(body, WORD))
+        return cls(header.receipts, np.frombuffer(body, WORD), header.version)
 
     @property
     def header(self) -> Header:
-        return Header(len(self.words), self.receipts)
+        return Header(len(self.words), self.receipts, self.version)
 
     def chunks(self) -> Iterator[bytes]:
         yield self.header.to_bytes()
@@ -94,34 +94,24 @@ def identity(receipts: Iterable[bytes]) -> str:
 
 def largest_size(word_count: int, receipt_count: int = MAX_SITES) -> int:
     """The most bytes that sealed data with this many words can take."""
-    receipts = receipt_count * (_LENGTH.size + _MAX_RECEIPT_BYTES)
+    receipts = receipt_count * (_LENGTH.size + MAX_RECEIPT_BYTES)
     return _PREAMBLE.size + receipts + word_count * WORD.itemsize
 
 
-def add_files(sources: Sequence[Path], target: BinaryIO) -> Header:
-    """Add sealed files modulo 2^32, holding two chunks in memory however many there are."""
-    with ExitStack() as stack:
-        return _add([stack.enter_context(source.open("rb")) for source in sources], target)
-
-
-def add_in_memory(contents: Iterable[bytes]) -> bytes:
-    _add(list(map(io.BytesIO, contents)), target := io.BytesIO())
-    return target.getvalue()
-
-
-def _add(streams: Sequence[BinaryIO], target: BinaryIO) -> Header:
-    headers = [Header.read(stream) for stream in streams]
-    if len({header.word_count for header in headers}) != 1:
+def add_words(sources: Sequence[Path], receipts: Iterable[bytes], target: BinaryIO) -> Header:
+    """Add files of words modulo 2^32, holding two chunks in memory however many there are."""
+    size, *others = {source.stat().st_size for source in sources}
+    if others:
         raise DamagedError("the updates differ in length")
-    receipts = sorted(receipt for header in headers for receipt in header.receipts)
-    header = Header(headers[0].word_count, tuple(receipts))
+    header = Header(size // WORD.itemsize, tuple(sorted(receipts)))
     target.write(header.to_bytes())
-    step = CHUNK_BYTES // WORD.itemsize
-    for start in range(0, header.word_count, step):
-        total = np.zeros(min(step, header.word_count - start), WORD)
-        for stream in streams:
-            total += np.frombuffer(_take(stream, total.nbytes), WORD)
-        target.write(total.data)
+    with ExitStack() as stack:
+        streams = [stack.enter_context(source.open("rb")) for source in sources]
+        for start in range(0, size, CHUNK_BYTES):
+            total = np.zeros(min(CHUNK_BYTES, size - start) // WORD.itemsize, WORD)
+            for stream in streams:
+                total += np.frombuffer(_take(stream, total.nbytes), WORD)
+            target.write(total.data)
     return header
 
 

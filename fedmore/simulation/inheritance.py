@@ -49,7 +49,7 @@ class Earlier:
         with closing(earlier.database) as source, home.database.writing() as session:
             session.merge(Jobs(source).get(self.job))
             session.flush()
-            for row in History(source, self.job).kept():
+            for row in History(source, self.job).needed():
                 session.merge(row)
         kept, copy = (Aggregates(each.folder, self.job).folder for each in (earlier, home))
         shutil.copytree(kept, copy)

@@ -32,7 +32,7 @@ Kind = TypeVar("Kind", bound=Instruction)
 
 _MOST_PACKS_MADE_AGAIN = 8
 """For one instruction. A disk that keeps on damaging them needs its administrator."""
-_NOT_AUDITED = {"settings", "key_fingerprint", "ticket", "counts", "form", "totals"}
+_NOT_AUDITED = {"settings", "key_fingerprint", "token", "form", "totals"}
 
 
 def build_client_app(worker: Worker, audit: AuditLog, log: Log, metrics: SiteMetrics) -> ClientApp:
@@ -71,7 +71,7 @@ def build_client_app(worker: Worker, audit: AuditLog, log: Log, metrics: SiteMet
 
         def handle(message: Message, context: Context) -> Message:
             reply = answer(kind, work, message)
-            return Message(wrap(reply.model_dump_json(), ticket=""), reply_to=message)
+            return Message(wrap(reply.model_dump_json(), token=""), reply_to=message)
 
         getattr(app, category)(action)(handle)
 

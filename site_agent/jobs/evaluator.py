@@ -1,26 +1,32 @@
 """What a site does to evaluate a model, and to publish a sum of totals."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 
 from fedmore.errors import Cause, RefusalError, SealError
 from fedmore.protocol.figures import Figures
-from fedmore.protocol.messages import Evaluated, Publish, Published, SealedTotals
+from fedmore.protocol.messages import Evaluated, Instruction, OfferedTotals, Publish, Published
 from fedmore.system.logs import Log
 from site_agent.home import SiteHome
 from site_agent.jobs.job import Model
 from site_agent.jobs.preparation import PreparedJob
 from site_agent.policy import past, publishing
 from site_agent.seal.receipt import Contribution
-from site_agent.seal.totals import open_totals, seal_totals
+from site_agent.seal.sealer import Draft
+from site_agent.seal.totals import draft_totals, open_totals
 from site_agent.training import scoring
 from site_agent.training.trainer import EncryptedModel
 from tasks.catalogue import Split
 
+Join = Callable[[Instruction, PreparedJob, Draft], object]
+
 
 class Evaluator:
-    def __init__(self, home: SiteHome, site: str, device: torch.device, log: Log) -> None:
+    def __init__(
+        self, home: SiteHome, site: str, device: torch.device, log: Log, join: Join
+    ) -> None:
+        self._join = join
         self._home = home
         self._site = site
         self._device = device
@@ -28,6 +34,7 @@ class Evaluator:
 
     def evaluate(
         self,
+        instruction: Instruction,
         prepared: PreparedJob,
         model: Model,
         name: str,
@@ -55,9 +62,11 @@ class Evaluator:
             self._log.info("withheld_totals", job=job.name, split=split, reason=reason)
             return Evaluated(snapshot=dataset.snapshot, withheld=reason)
 
-        fewest = publishing.fewest_sites(prepared.settings)
-        part = Contribution.of_totals(self._site, f"{name}/{split}", fewest, rules)
-        content = seal_totals(job.key, totals, job.totals_subject, part)
+        fewest = publishing.fewest_sites(prepared.settings, task.settings)
+        part = Contribution(
+            site=self._site, min_sites=fewest, parent=f"{name}/{split}", thresholds=rules
+        )
+        draft = draft_totals(job.key, totals, job.totals_subject, part)
         own = publishing.publish(totals, rules) if prepared.settings.share_site_figures else None
         self._home.audit.record(
             "sent_totals",
@@ -69,9 +78,10 @@ class Evaluator:
             snapshot=dataset.snapshot,
             figures=own.metrics if own else None,
         )
+        self._join(instruction, prepared, draft)
         return Evaluated(
             snapshot=dataset.snapshot,
-            totals=SealedTotals(form=totals.form, content=content, min_sites=fewest),
+            totals=OfferedTotals(form=totals.form, min_sites=fewest),
             figures=own and _for_the_split(own, split),
         )
 

@@ -9,13 +9,13 @@ from fedmore.protocol.sealed import Sealed, identity
 from fedmore.protocol.settings import Aggregate
 from site_agent.home import SiteHome
 from site_agent.network import transfer
-from site_agent.policy.contributions import require_jobs_sites
+from site_agent.policy.contributions import objection_to
 from site_agent.policy.past import note_missing_records, past_in
 from site_agent.policy.secrets import Secrets
-from site_agent.seal.counts import Counts
+from site_agent.seal import version1
 from site_agent.seal.layout import STATISTICS, Layout
-from site_agent.seal.receipt import Contribution, Kind, Past, Receipt, Subject
-from site_agent.seal.sealer import Sealer
+from site_agent.seal.receipt import Contribution, Kind, Past, Subject
+from site_agent.seal.sealer import Draft, Opened, open_sum
 from site_agent.storage.models import KeptModels
 from site_agent.training.strategies import choose_strategy
 from site_agent.training.trainer import build_model, initial_weights, with_statistics
@@ -28,6 +28,10 @@ from tasks.registry import load_task
 class Model:
     weights: Tensors
     past: Past
+    scales: bytes = b""
+    """Which of an update's tensors have been sent so far."""
+    base: str | None = None
+    """The identity of round 0, which has the others."""
 
 
 class Job:
@@ -35,33 +39,37 @@ class Job:
         model = build_model(task)
         self.name = name
         self.task = task
-        self.key = home.shared_key()
+        self._keys = home.key_ring()
+        self.key = self._keys.newest
         self.strategy = choose_strategy(task, model)
         self.kept = KeptModels(home.vault, home.ledger, name)
-        self.counts = Counts(self.key, name, task.settings.digest())
         self.totals_subject = self._subject(0, Kind.TOTALS)
         self._home = home
         self._connection = connection
-        self._layout = Layout.of(model, task.weight_bound)
+        self._weights = Layout.of(model, task.weight_bound)
+        self._update = self._weights.with_slots(self.strategy.slots())
+        self._version1 = version1.layout_of(model, task.weight_bound)
         self._opened: tuple[Aggregate, Model] | None = None
+        self._base: tuple[str | None, Tensors] = None, {}
+        """Those of round 0's tensors that updates may leave out."""
 
-    def seal(self, shared: Tensors, round_number: int, contribution: Contribution) -> Sealed:
-        subject = self._subject(round_number)
-        return self._sealer(subject).seal(shared, subject=subject, contribution=contribution)
+    def draft_first(self, tensors: Tensors, part: Contribution) -> Draft:
+        return self._draft(tensors, self._subject(0), part)
+
+    def draft_local(self, model: Model, site: str) -> Draft:
+        part = Contribution(site=site, past=model.past)
+        return self._draft(model.weights, self._subject(0, Kind.LOCAL), part)
+
+    def draft_update(self, update: Tensors, parent: Aggregate, part: Contribution) -> Draft:
+        before = self.open(parent)
+        scales = self._update.scales(update, before.weights, before.scales)
+        return self._draft(update, self._subject(parent.round + 1), part, scales, before.base)
 
     def open(self, aggregate: Aggregate) -> Model:
         """What all sites share after a round: fetched and verified, unless it just has been."""
         if not self._opened or self._opened[0] != aggregate:
             self._opened = None
-            subject = self._subject(aggregate.round)
-            opened, _ = self._verify(aggregate.identity, subject)
-            shared = opened.weights
-            if subject.kind == Kind.STATISTICS:
-                means, weights = shared.pop(STATISTICS), self.strategy.weights(shared, {})
-                shared |= with_statistics(self.task, weights, means)
-            elif subject.kind == Kind.UPDATE:
-                shared = self.strategy.conclude(shared, aggregate.round)
-            self._opened = aggregate, Model(shared, opened.past)
+            self._opened = aggregate, self._open(aggregate)
         return self._opened[1]
 
     def model_at(self, aggregate: Aggregate) -> Model:
@@ -84,15 +92,11 @@ class Job:
         ):
             self.kept.keep(aggregate, self.model_at(aggregate).weights)
 
-    def seal_local(self, model: Model, site: str) -> Sealed:
-        subject, part = self._subject(0, Kind.LOCAL), Contribution.alone(site, model.past)
-        return self._sealer(subject).seal(model.weights, subject=subject, contribution=part)
-
     def open_local(self, author: str, name: str) -> Model:
-        model, sites = self._verify(name, self._subject(0, Kind.LOCAL))
-        if sites != [author]:
+        opened, past = self._verify(name, self._subject(0, Kind.LOCAL))
+        if [receipt.contribution.site for receipt in opened.receipts] != [author]:
             raise SealError(f"it is not the model of {author} alone")
-        return model
+        return Model(opened.tensors, past)
 
     def first_model(self) -> Model:
         """Fresh, or that of the earlier job that the settings name."""
@@ -104,9 +108,7 @@ class Job:
         try:
             shared = earlier.open(settings.start_aggregate)
         except SealError as error:
-            raise _cannot_start(
-                earlier.name, f"{error} A change of the shared key since that job does this."
-            ) from None
+            raise _cannot_start(earlier.name, str(error)) from None
         self._home.audit.record("started_from", job=self.name, earlier=earlier.name)
         return Model(earlier.strategy.weights(shared.weights, {}), shared.past)
 
@@ -122,34 +124,82 @@ class Job:
             # It speaks of the jobs' settings alone, which the coordinator has.
             raise _cannot_start(name, str(error)) from None
         earlier = Job(self._home, self._connection, name, task)
-        if earlier._layout != self._layout:
+        if earlier._version1 != self._version1:
             raise _cannot_start(name, "Its model has other layers. Repeat its settings.")
         return earlier
 
-    def _verify(self, name: str, subject: Subject) -> tuple[Model, list[str]]:
-        """What is sealed under that name, and by which sites."""
-        unverified = self._fetch(name, subject)
-        receipts = [Receipt.authenticate(self.key, receipt) for receipt in unverified.receipts]
-        parts = [receipt.contribution for receipt in receipts]
-        if subject.kind.is_mean:
-            require_jobs_sites(parts, self.task.settings)
-        model = Model(self._sealer(subject).open(unverified, subject=subject), past_in(receipts))
-        note_missing_records(self._home.vault, self._connection.credential.name, model.past)
-        return model, [part.site for part in parts]
+    def _open(self, aggregate: Aggregate) -> Model:
+        opened, past = self._verify(aggregate.identity, self._subject(aggregate.round))
+        shared, base = opened.tensors, opened.receipts[0].base
+        if aggregate.round:
+            left_out = [
+                s for s, scale in zip(self._update.slots, opened.scales, strict=False) if not scale
+            ]
+            if left_out and base and self._base[0] != base:
+                self._open(Aggregate(round=0, identity=base))
+            kept = {n: self._base[1][n] for slot in left_out for n in (slot.name, *slot.aliases)}
+            shared = self.strategy.conclude(self.strategy.begin(kept) | shared, aggregate.round)
+            # Version 1 sent every tensor.
+            return Model(shared, past, opened.scales or bytes([1] * len(self._update.slots)), base)
+        means, weights = shared.pop(STATISTICS, None), self.strategy.weights(shared, {})
+        weights = weights if means is None else with_statistics(self.task, weights, means)
+        may_stay = (slot for slot in self._weights.slots if slot.may_stay)
+        names = (name for slot in may_stay for name in (slot.name, *slot.aliases))
+        self._base = aggregate.identity, {name: weights[name] for name in names}
+        nothing = bytes(len(self._update.slots))
+        return Model(self.strategy.begin(weights), past, nothing, aggregate.identity)
+
+    def _verify(self, name: str, subject: Subject) -> tuple[Opened, Past]:
+        """What is sealed under that name."""
+        unverified, settings = self._fetch(name, subject), self.task.settings
+        opener = open_sum if unverified.version > 1 else version1.open_sum
+        layout = self._layout(subject.kind, unverified.version)
+        opened = opener(self._keys, layout, settings.more_order, unverified, subject=subject)
+        sites = [receipt.contribution.site for receipt in opened.receipts]
+        if objection := objection_to(sites, settings, subject.kind):
+            raise SealError(objection)
+        past = past_in(opened.receipts)
+        note_missing_records(self._home.vault, self._connection.credential.name, past)
+        return opened, past
 
     def _fetch(self, name: str, subject: Subject) -> Sealed:
-        unverified = transfer.download(
-            self._connection, self.name, name, self._sealer(subject).word_count
-        )
+        # Version 1 has a word in each lane for each of these.
+        most = max(self._layout(subject.kind, version).word_count for version in (1, 2))
+        most *= self.task.settings.more_order
+        unverified = transfer.download(self._connection, self.name, name, most)
         if identity(unverified.receipts) != name:
             raise SealError("it is not the one that was named")
         return unverified
 
-    def _sealer(self, subject: Subject) -> Sealer:
-        layout = self._layout if subject.kind == Kind.LOCAL else self.strategy.extend(self._layout)
-        if subject.kind == Kind.STATISTICS:
-            layout = layout.with_statistics(self.task.statistics_size)
-        return Sealer(self.key, layout, self.task.settings.more_order)
+    def _draft(
+        self,
+        tensors: Tensors,
+        subject: Subject,
+        part: Contribution,
+        scales: bytes | None = None,
+        base: str | None = None,
+    ) -> Draft:
+        layout, order = self._layout(subject.kind), self.task.settings.more_order
+        return Draft(
+            self.key,
+            layout,
+            order,
+            tensors,
+            subject=subject,
+            contribution=part,
+            scales=scales,
+            base=base,
+        )
+
+    def _layout(self, kind: Kind, version: int = 2) -> Layout:
+        if version == 1:
+            vectors = () if kind == Kind.LOCAL else self.strategy.slots(whole=True)
+            layout = self._version1.with_slots(vectors)
+        else:
+            layout = self._update if kind == Kind.UPDATE else self._weights.exact()
+        if kind == Kind.STATISTICS:
+            return layout.with_statistics(self.task.statistics_size)
+        return layout
 
     def _subject(self, round_number: int, kind: Kind | None = None) -> Subject:
         first_kind = Kind.STATISTICS if self.task.needs_statistics else Kind.INITIAL

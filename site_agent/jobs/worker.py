@@ -1,13 +1,12 @@
 """What a site does for each instruction."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 
 import fedmore
 from fedmore.errors import Cause, RefusalError
 from fedmore.protocol.messages import (
-    Contribute,
     Evaluate,
     Evaluated,
     EvaluateLocal,
@@ -31,11 +30,14 @@ from site_agent.home import SiteHome
 from site_agent.jobs.evaluator import Evaluator
 from site_agent.jobs.job import Model
 from site_agent.jobs.preparation import PreparedJob, Preparer
+from site_agent.jobs.sums import Sums
 from site_agent.metrics import SiteMetrics
 from site_agent.network import transfer
 from site_agent.policy import contributions, past, publishing
 from site_agent.seal.layout import STATISTICS
 from site_agent.seal.receipt import Contribution, Past
+from site_agent.seal.sealer import Draft
+from site_agent.seal.tickets import GroupError
 from site_agent.settings import DataSource
 from site_agent.training import trainer
 from site_agent.training.alone import train_alone
@@ -65,7 +67,8 @@ class Worker:
         self._metrics = metrics
         preparer = Preparer(home, connection, log, self.share_of)
         self._check_and_prepare, self.forget_samples = preparer.prepare, preparer.forget
-        self._evaluator = Evaluator(home, self.site, device, log)
+        self._sums = Sums(home, connection)
+        self._evaluator = Evaluator(home, self.site, device, log, self._join)
         self._trained: tuple[tuple[str, Aggregate, str], Tensors] | None = None
         self._noted = ("", "")
 
@@ -78,12 +81,12 @@ class Worker:
         trains = prepared.trains and not instruction.later
         samples = self._training_samples(instruction, prepared) if trains else 0
         return Ready(
-            count=prepared.job.counts.seal(self.site, samples) if trains else b"",
+            trains=trains,
             samples=publishing.published_count(
                 samples, publishing.thresholds_of(prepared.settings)
             ),
             snapshot=prepared.dataset.snapshot,
-            min_sites=prepared.settings.min_sites,
+            min_sites=contributions.min_sites(prepared.settings, prepared.job.task.settings),
             synthetic=prepared.dataset.synthetic,
             needs_statistics=prepared.job.task.needs_statistics,
             version=fedmore.__version__,
@@ -94,19 +97,18 @@ class Worker:
         if job.task.needs_statistics:
             raise RefusalError(Cause.SETTINGS, "This task starts from the sites' statistics.")
         first = job.first_model()
-        part = Contribution.alone(self.site, first.past)
-        return self._upload(
-            instruction, job.seal(job.strategy.begin(first.weights), 0, part), round=0
-        )
+        part = Contribution(site=self.site, past=first.past)
+        return self._send_alone(instruction, job.draft_first(first.weights, part), round=0)
 
     def summarise(self, instruction: Summarise) -> Uploaded:
         prepared = self._check_and_prepare(instruction)
         job, first = prepared.job, prepared.job.first_model()
         contribution = self._contribution(instruction, prepared, None, first.past)
-        shared = job.strategy.begin(first.weights)
         fewest = publishing.fewest_with_a_value(prepared.settings, job.task.settings.dataset_name)
-        shared[STATISTICS] = trainer.local_statistics(job.task, prepared.dataset, fewest)
-        return self._upload(instruction, job.seal(shared, 0, contribution), round=0)
+        means = {STATISTICS: trainer.local_statistics(job.task, prepared.dataset, fewest)}
+        return self._join(
+            instruction, prepared, job.draft_first(first.weights | means, contribution)
+        )
 
     def train(self, instruction: Train) -> Uploaded:
         prepared, parent = self._check_and_prepare(instruction), instruction.parent
@@ -118,10 +120,8 @@ class Worker:
         if not self._trained or self._trained[0] != start:
             self._trained = None
             self._trained = start, self._train_round(prepared, parent)
-        # The administrator may have rejected the job, or removed the data, in all that time.
-        self._check_and_prepare(instruction)
-        sealed = prepared.job.seal(self._trained[1], parent.round + 1, contribution)
-        return self._upload(instruction, sealed, round=parent.round + 1)
+        draft = prepared.job.draft_update(self._trained[1], parent, contribution)
+        return self._join(instruction, prepared, draft)
 
     def evaluate(self, instruction: Evaluate) -> Evaluated:
         prepared, aggregate = self._check_and_prepare(instruction), instruction.aggregate
@@ -129,7 +129,13 @@ class Worker:
         if not instruction.later:
             prepared.job.note_evaluation(aggregate, split)
         return self._evaluator.evaluate(
-            prepared, model, aggregate.identity, split, split == "test", round=aggregate.round
+            instruction,
+            prepared,
+            model,
+            aggregate.identity,
+            split,
+            split == "test",
+            round=aggregate.round,
         )
 
     def publish(self, instruction: Publish) -> Published:
@@ -150,14 +156,16 @@ class Worker:
         # Consent is read again, since it may have been withdrawn in all that time.
         prepared = self._check_and_prepare(instruction)
         if prepared.settings.share_local_model:
-            self._upload(instruction, job.seal_local(model, self.site), local=True)
-        return self._evaluator.evaluate(prepared, model, OWN, "test", model_of=self.site)
+            self._send_alone(instruction, job.draft_local(model, self.site), local=True)
+        return self._evaluator.evaluate(
+            instruction, prepared, model, OWN, "test", model_of=self.site
+        )
 
     def evaluate_local(self, instruction: EvaluateLocal) -> Evaluated:
         prepared, author = self._check_and_prepare(instruction), instruction.author
         model = prepared.job.open_local(author, instruction.identity)
         return self._evaluator.evaluate(
-            prepared, model, instruction.identity, "test", model_of=author
+            instruction, prepared, model, instruction.identity, "test", model_of=author
         )
 
     def _train_round(self, prepared: PreparedJob, parent: Aggregate) -> Tensors:
@@ -204,26 +212,47 @@ class Worker:
             self._noted = learning
 
     def _contribution(
-        self, instruction: Contribute, prepared: PreparedJob, parent: str | None, history: Past
+        self, instruction: Instruction, prepared: PreparedJob, parent: str | None, history: Past
     ) -> Contribution:
         samples = self._training_samples(instruction, prepared)
-        counts = prepared.job.counts.open(instruction.counts)
-        contributions.require_place(counts, self.site, samples, prepared.settings)
         self._note_learning(prepared)
         return Contribution(
             site=self.site,
             samples=samples,
-            total=sum(counts.values()),
-            min_sites=prepared.settings.min_sites,
+            min_sites=contributions.min_sites(prepared.settings, prepared.job.task.settings),
             parent=parent,
             past=history,
         )
 
-    def _upload(self, instruction: Instruction, sealed: Sealed, **what: object) -> Uploaded:
+    def _join(self, instruction: Instruction, prepared: PreparedJob, draft: Draft) -> Uploaded:
+        subject = draft.subject
+
+        def require_group(sites: Sequence[str]) -> None:
+            if why := contributions.objection_to(sites, prepared.job.task.settings, subject.kind):
+                raise GroupError(why)
+
+        def on_sending(sealed: Sealed, sites: Sequence[str]) -> None:
+            if subject.kind.is_mean:
+                self._note_sent(instruction, sealed, round=subject.round, sites=sites)
+
+        self._sums.join(
+            instruction.token,
+            draft,
+            require_group=require_group,
+            on_sending=on_sending,
+            # The administrator may have rejected the job, or removed the data, in all that time.
+            before_release=lambda: self._check_and_prepare(instruction),
+        )
+        return Uploaded()
+
+    def _send_alone(self, instruction: Instruction, draft: Draft, **what: object) -> Uploaded:
+        self._note_sent(instruction, sealed := draft.attempt().seal_alone(), **what)
+        transfer.upload(self._connection, instruction.token, sealed, with_receipt=True)
+        return Uploaded()
+
+    def _note_sent(self, instruction: Instruction, sealed: Sealed, **what: object) -> None:
         size, receipt = sealed.header.file_size, identity(sealed.receipts)
         self._home.audit.record(
             "sent_model", job=instruction.job, **what, bytes=size, receipt=receipt
         )
-        transfer.upload(self._connection, instruction.ticket, sealed)
         self._metrics.uploaded_bytes.inc(size)
-        return Uploaded()

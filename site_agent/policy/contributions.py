@@ -1,10 +1,10 @@
 """Which sums this site's update may join, and which sums it takes for a job's model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 
-from fedmore.errors import Cause, RefusalError, SealError
+from fedmore.errors import Cause, RefusalError
 from fedmore.protocol.settings import Aggregate, JobSettings
-from site_agent.seal.receipt import Contribution
+from site_agent.seal.receipt import Kind
 from site_agent.settings import SiteSettings
 
 
@@ -26,19 +26,23 @@ def require_cross_site(job: JobSettings) -> None:
         raise RefusalError(Cause.SETTINGS, "This site is to train no model of its own in this job.")
 
 
-def require_place(counts: Mapping[str, int], site: str, own: int, settings: SiteSettings) -> None:
-    """`counts` are the invited sites' training samples, as each sealed them."""
-    if counts.get(site) != own:
-        raise RefusalError(Cause.STALE, "The site's sample count is not the one in the round.")
-    if len(counts) < settings.min_sites:
+def min_sites(settings: SiteSettings, job: JobSettings) -> int:
+    if settings.min_sites != "all":
+        return settings.min_sites
+    if not job.sites:
         raise RefusalError(
-            Cause.POLICY, f"The site requires {settings.min_sites} sites in a round (min_sites)."
+            Cause.POLICY,
+            "The site joins only sums of all of a job's sites (min_sites). Name them in the job.",
         )
+    return len(set(filter(job.trains_at, job.sites)))
 
 
-def require_jobs_sites(parts: Sequence[Contribution], job: JobSettings) -> None:
+def objection_to(sites: Collection[str], job: JobSettings, kind: Kind) -> str | None:
     """The administrator approved these settings, so the coordinator is held to them."""
-    if len(parts) < job.quorum:
-        raise SealError(f"it has {len(parts)} sites, and the job's quorum is {job.quorum}")
-    if strangers := sorted(part.site for part in parts if not job.trains_at(part.site)):
-        raise SealError(f"{strangers[0]} is in it, and is not one of the sites that train")
+    if not kind.is_mean:
+        return None
+    if len(sites) < job.quorum:
+        return f"it has {len(sites)} sites, and the job's quorum is {job.quorum}"
+    if strangers := sorted(site for site in sites if not job.trains_at(site)):
+        return f"{strangers[0]} is in it, and is not one of the sites that train"
+    return None

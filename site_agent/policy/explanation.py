@@ -43,17 +43,19 @@ def explain(entry: Entry, settings: SiteSettings, site: str) -> Iterator[str]:
 
 
 def _leaving(job: TaskSettings, settings: SiteSettings, learns: bool) -> Iterator[str]:
+    is_all = settings.min_sites == "all"
+    fewest = len(set(filter(job.trains_at, job.sites))) if is_all else int(settings.min_sites)
     if learns:
         yield (
             f"A sealed update in each of up to {job.rounds} round(s), opened by the job's sites "
-            f"only in a sum of {max(settings.min_sites, job.quorum)} or more."
+            f"only in a sum of {max(fewest, job.quorum)} or more."
         )
     if learns and job.cross_site and settings.share_local_model:
         yield "A model trained on this site's data alone, for the job's other sites to read."
     whose = (
         "this site's own and pooled"
         if settings.share_site_figures
-        else f"only pooled over {settings.min_sites} sites or more"
+        else f"only pooled over {fewest} sites or more"
     )
     rounding = "exact" if settings.exact_figures else f"rounded, counts to the nearest {COUNT_STEP}"
     yield (

@@ -6,7 +6,9 @@ from typing import Any
 
 from fedmore.protocol.figures import Figures, significant
 from fedmore.protocol.messages import COUNT_STEP
+from fedmore.protocol.settings import JobSettings
 from fedmore.totals import Totals, pool
+from site_agent.policy.contributions import min_sites
 from site_agent.seal.receipt import Thresholds
 from site_agent.settings import SiteSettings
 from site_agent.training.scoring import Part
@@ -30,9 +32,9 @@ def strictest(each: Sequence[Thresholds]) -> Thresholds:
     )
 
 
-def fewest_sites(settings: SiteSettings) -> int:
+def fewest_sites(settings: SiteSettings, job: JobSettings) -> int:
     """In a sum that holds this site's totals."""
-    return 1 if settings.share_site_figures else settings.min_sites
+    return 1 if settings.share_site_figures else min_sites(settings, job)
 
 
 def fewest_with_a_value(settings: SiteSettings, dataset: str) -> int:

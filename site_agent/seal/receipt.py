@@ -8,19 +8,18 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import Field
 
-from fedmore.errors import SealError
+from fedmore.errors import Cause, RefusalError, SealError
 from fedmore.more.key import SharedKey
-from fedmore.protocol.limits import MAX_DILUTION
 from fedmore.protocol.sealed import FORMAT_VERSION
 from fedmore.validation import Strict
+from site_agent.seal.keyring import KeyRing
 
 IV_BYTES = 12
+COUNT_DIGITS = 32
+"""Counts are padded to this, so that a length does not show how many digits they have."""
 
 Past = dict[str, tuple[str, ...]]
 """For a job and each of its ancestors, the sites that have trained the model in it."""
-
-_VERSION = bytes([FORMAT_VERSION])
-_COUNT_DIGITS = 32
 
 
 class Kind(StrEnum):
@@ -33,6 +32,10 @@ class Kind(StrEnum):
     @property
     def is_mean(self) -> bool:
         return self in {Kind.STATISTICS, Kind.UPDATE}
+
+    @property
+    def is_summed(self) -> bool:
+        return self.is_mean or self == Kind.TOTALS
 
 
 class Subject(Strict):
@@ -56,26 +59,16 @@ class Contribution(Strict):
     """One site's part in a sum."""
 
     site: str
-    samples: int
-    total: int
-    """The samples of all invited sites."""
-    min_sites: int
+    samples: int = 1
+    total: int = 0
+    """The samples of the whole group. Sealing fills it in."""
+    min_sites: int = 1
     """The fewest sites that it may be summed with, itself included."""
-    parent: str | None
+    parent: str | None = None
     """The identity of the aggregate that it was trained from, or what totals are of."""
     past: Past = Field(default_factory=dict)
     """Of the model that it began with."""
     thresholds: Thresholds | None = None
-
-    @classmethod
-    def alone(cls, site: str, past: Past) -> Self:
-        return cls(site=site, samples=1, total=1, min_sites=1, parent=None, past=past)
-
-    @classmethod
-    def of_totals(cls, site: str, of: str, min_sites: int, thresholds: Thresholds) -> Self:
-        return cls(
-            site=site, samples=1, total=1, min_sites=min_sites, parent=of, thresholds=thresholds
-        )
 
 
 class Receipt(Strict):
@@ -85,27 +78,63 @@ class Receipt(Strict):
     nonce: str
     checks: tuple[str, ...]
     """In hexadecimal of fixed width, so that a receipt's length says nothing about them."""
+    # Version 1 has none of these.
+    group: str = ""
+    members: int = 0
+    scales: str = ""
+    base: str | None = None
+    """The identity of the job's round 0, which holds the tensors that are left out."""
 
     def encrypt(self, key: SharedKey, iv: bytes) -> bytes:
-        # Padded, so that its length does not show how many digits the counts have.
         digits = len(f"{self.contribution.samples}{self.contribution.total}")
-        body = self.model_dump_json(exclude_defaults=True).encode() + b" " * (
-            _COUNT_DIGITS - digits
-        )
-        return _VERSION + iv + AESGCM(key.derive("seal/receipt")).encrypt(iv, body, _VERSION)
+        body = self.model_dump_json().encode() + b" " * (COUNT_DIGITS - digits)
+        heading = _heading(key, FORMAT_VERSION)
+        return heading + iv + AESGCM(key.derive("seal/receipt")).encrypt(iv, body, heading)
 
     @classmethod
-    def authenticate(cls, key: SharedKey, unverified: bytes) -> Self:
-        version, iv, body = unverified[:1], unverified[1 : 1 + IV_BYTES], unverified[1 + IV_BYTES :]
+    def authenticate(cls, key: SharedKey, unverified: bytes, version: int) -> Self:
+        size = len(_heading(key, version))
+        heading, iv = unverified[:size], unverified[size : size + IV_BYTES]
         try:
-            plain = AESGCM(key.derive("seal/receipt")).decrypt(iv, body, version)
+            plain = AESGCM(key.derive("seal/receipt")).decrypt(
+                iv, unverified[size + IV_BYTES :], heading
+            )
         except (InvalidTag, ValueError):
             raise SealError("a receipt is forged, damaged or under another key") from None
         return cls.model_validate_json(plain)
 
 
-def check_together(receipts: Sequence[Receipt], subject: Subject, layout_digest: str) -> float:
-    """Require that authentic receipts make one true mean, and return their share of the total."""
+class UnknownKeyError(SealError):
+    """It says nothing against the aggregate, which other sites may be able to open."""
+
+    def __init__(self) -> None:
+        problem = "The model is sealed under another key than any that this site holds."
+        RefusalError.__init__(self, Cause.EARLIER_KEY, problem)
+
+
+def authenticate_all(
+    keys: KeyRing, unverified: Sequence[bytes], version: int
+) -> tuple[SharedKey, list[Receipt]]:
+    """The receipts, and the one key that they are all under."""
+
+    def is_under(key: SharedKey, receipt: bytes) -> bool:
+        if version > 1:
+            return receipt.startswith(_heading(key, version))
+        try:
+            return bool(Receipt.authenticate(key, receipt, version))
+        except SealError:
+            return False
+
+    if any(receipt[:1] != bytes([version]) for receipt in unverified):
+        raise SealError("a receipt is forged, damaged or of another version")
+    for key in keys:
+        if any(is_under(key, receipt) for receipt in unverified):
+            return key, [Receipt.authenticate(key, receipt, version) for receipt in unverified]
+    raise UnknownKeyError
+
+
+def check_together(receipts: Sequence[Receipt], subject: Subject, layout_digest: str) -> None:
+    """Require that authentic receipts are of one sum, which each of their authors allows."""
     for receipt in receipts:
         for name, wanted in subject:
             if getattr(receipt.subject, name) != wanted:
@@ -115,16 +144,12 @@ def check_together(receipts: Sequence[Receipt], subject: Subject, layout_digest:
     parts = [receipt.contribution for receipt in receipts]
     if len({part.site for part in parts}) != len(parts):
         raise SealError("a site is counted twice")
-    needed = max([2 if subject.kind.is_mean else 1, *(part.min_sites for part in parts)])
+    needed = max([1 + subject.kind.is_summed, *(part.min_sites for part in parts)])
     if len(parts) < needed:
         raise SealError(f"it has too few sites, {len(parts)} where {needed} are required")
     if len({part.parent for part in parts}) != 1:
         raise SealError("its updates were trained from different parents")
-    if subject.kind == Kind.TOTALS:
-        return 1
-    if len({part.total for part in parts}) != 1:
-        raise SealError("its sites were told different totals")
-    samples, total = sum(part.samples for part in parts), parts[0].total
-    if not samples <= total <= MAX_DILUTION * samples:
-        raise SealError(f"its {samples} samples do not fit the total of {total}")
-    return samples / total
+
+
+def _heading(key: SharedKey, version: int) -> bytes:
+    return bytes([version]) + (bytes.fromhex(key.fingerprint) if version > 1 else b"")

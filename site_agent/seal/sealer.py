@@ -1,8 +1,7 @@
-"""Sealing a site's weights, and opening a sum of them."""
+"""Sealing a site's part of a sum, and opening the sum."""
 
-import hmac
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,126 +12,175 @@ from torch import Tensor
 from fedmore.errors import SealError
 from fedmore.more.key import Keystream, SharedKey
 from fedmore.more.ring import RingCipher
-from fedmore.protocol.sealed import Sealed
-from site_agent.seal.layout import FULL_SCALE, Layout
-from site_agent.seal.receipt import IV_BYTES, Contribution, Receipt, Subject, check_together
+from fedmore.protocol.sealed import FORMAT_VERSION, Sealed
+from site_agent.seal.checks import CheckValues
+from site_agent.seal.keyring import KeyRing
+from site_agent.seal.layout import Layout, Tensors
+from site_agent.seal.receipt import (
+    IV_BYTES,
+    Contribution,
+    Receipt,
+    Subject,
+    authenticate_all,
+    check_together,
+)
+from site_agent.seal.tickets import Group, Member, Ticket, binding
 
-BLOCK = 2**14
-_CHECKS = 2
+BLOCK = 12 * 2**11
+"""Each block of words is cut into a lane for each of MORE's orders, and any order divides it."""
 
 
 @dataclass(frozen=True)
 class Randomness:
     """All the chance in one sealing. Never use one twice: that would repeat a mask."""
 
+    private_key: bytes
+    ticket_iv: bytes
     nonce: bytes
-    cover_key: bytes
     receipt_iv: bytes
 
     @classmethod
     def draw(cls) -> Self:
-        return cls(secrets.token_bytes(16), secrets.token_bytes(32), secrets.token_bytes(IV_BYTES))
+        return cls(*map(secrets.token_bytes, (32, IV_BYTES, 16, IV_BYTES)))
 
 
-class Sealer:
-    def __init__(self, key: SharedKey, layout: Layout, order: int) -> None:
-        self._key = key
-        self._layout = layout
-        self._order = order
-        self._ring = RingCipher(key, order)
+@dataclass(frozen=True)
+class Opened:
+    tensors: dict[str, Tensor]
+    """Without those that `scales` leaves out."""
+    receipts: list[Receipt]
+    scales: bytes
 
-    @property
-    def word_count(self) -> int:
-        return self._layout.size * self._order
 
-    def seal(
-        self, weights: Mapping[str, Tensor], *, subject: Subject, contribution: Contribution
-    ) -> Sealed:
-        """Weigh by the site's share, encrypt, and mask with a stream that is never used again."""
-        return self._seal(weights, subject, contribution, Randomness.draw())
+class Draft:
+    """A site's part, found to be in range. Each attempt at a sum seals it anew."""
 
-    def open(self, unverified: Sealed, *, subject: Subject) -> dict[str, Tensor]:
-        """The weighted mean of genuine seals of `subject`. Anything else raises SealError."""
-        receipts = [Receipt.authenticate(self._key, receipt) for receipt in unverified.receipts]
-        share = check_together(receipts, subject, self._layout.digest())
-        if len(unverified.words) != self.word_count:
-            raise SealError("it has the wrong length")
-
-        masks = [self._mask(subject, r.contribution.site, r.nonce) for r in receipts]
-        checks = _CheckValues(self._key, subject)
-        words = unverified.words.reshape(-1, self._order)
-        message = np.empty(len(words), np.int32)
-        for rows in self._blocks():
-            block = words[rows].copy()
-            for mask in masks:
-                block -= mask.take(block.size, "<u4").reshape(block.shape)
-            lanes = self._ring.decrypt(block)
-            checks.add(lanes)
-            message[rows] = lanes[:, 0]
-
-        stated = [sum(int(r.checks[index], 16) for r in receipts) for index in range(_CHECKS)]
-        if not hmac.compare_digest("".join(_in_hex(checks.sums)), "".join(_in_hex(stated))):
-            raise SealError("its words are not the sum that its receipts describe")
-        return self._layout.decode(message, share)
-
-    def _seal(
+    def __init__(
         self,
-        weights: Mapping[str, Tensor],
+        key: SharedKey,
+        layout: Layout,
+        order: int,
+        tensors: Tensors,
+        *,
         subject: Subject,
         contribution: Contribution,
-        randomness: Randomness,
-    ) -> Sealed:
-        if not 0 < contribution.samples <= contribution.total:
-            raise ValueError("A site's samples must be a part of the total.")
-        message = self._layout.encode(weights, contribution.samples / contribution.total)
-        cover_bound = FULL_SCALE * contribution.samples // contribution.total
+        scales: bytes | None = None,
+        base: str | None = None,
+    ) -> None:
+        self.key, self.layout, self.order, self.tensors = key, layout, order, tensors
+        self.subject, self.contribution, self.base = subject, contribution, base
+        self.scales = bytes([1] * len(layout.slots)) if scales is None else scales
+        self.bound_to = binding(subject, layout.digest, contribution.parent)
+        layout.scaled(self.scales).require_in_range(tensors)
 
-        covers = Keystream(randomness.cover_key)
-        mask = self._mask(subject, contribution.site, randomness.nonce.hex())
-        checks = _CheckValues(self._key, subject)
-        words = np.empty((len(message), self._order), np.uint32)
-        for rows in self._blocks():
-            lanes = np.empty(words[rows].shape, np.int32)
-            lanes[:, 0] = message[rows]
-            noise = covers.take(lanes[:, 1:].size, "<i4").astype(np.int64)
-            noise *= cover_bound
-            noise >>= 31
-            lanes[:, 1:] = noise.reshape(lanes[:, 1:].shape)
-            checks.add(lanes)
-            stream = mask.take(lanes.size, "<u4").reshape(lanes.shape)
-            np.add(self._ring.encrypt(lanes), stream, out=words[rows])
+    @property
+    def most_words(self) -> int:
+        return _padded(self.layout.word_count, self.order)
+
+    def attempt(self) -> "Attempt":
+        return Attempt(self, Randomness.draw())
+
+
+class Attempt:
+    def __init__(self, draft: Draft, randomness: Randomness) -> None:
+        part, self._draft, self._randomness = draft.contribution, draft, randomness
+        self._member = Member(
+            site=part.site,
+            samples=part.samples,
+            min_sites=part.min_sites,
+            public_key="",
+            scales=draft.scales.hex(),
+        )
+        self.ticket = Ticket(
+            draft.key, self._member, draft.bound_to, randomness.private_key, randomness.ticket_iv
+        )
+
+    def seal_alone(self) -> Sealed:
+        """For a model that is no part of a sum. Any key holder can open it."""
+        if self._draft.subject.kind.is_summed:
+            raise ValueError("This kind is sealed only in a group.")
+        return self.seal(Group.of_one(self._member, self._draft.bound_to))
+
+    def seal(self, group: Group) -> Sealed:
+        """Weigh by the site's share, encrypt, and mask. Without its receipt it never opens."""
+        draft, site, nonce = self._draft, self._member.site, self._randomness.nonce.hex()
+        total = sum(member.samples for member in group.members)
+        words = self._encode(
+            group, self._member.samples / total if draft.subject.kind.is_mean else 1
+        )
+
+        ring, checks = RingCipher(draft.key, draft.order), CheckValues(draft.key, group.name)
+        masks = [(np.add, _mask(draft.key, group.name, site, nonce))]
+        for other, secret in group.secrets.items():
+            stream = Keystream(secret.derive("seal/pair/words", group.name))
+            masks.append((np.add if site < other else np.subtract, stream))  # type: ignore[arg-type]
+            stream = Keystream(secret.derive("seal/pair/checks", group.name))
+            checks.mask(1 if site < other else -1, stream)
+        for block in _blocks(words):
+            checks.add(block.view(np.int32))
+            ring.encrypt(block.reshape(draft.order, -1))
+            for apply, mask in masks:
+                apply(block, mask.take(len(block), "<u4"), out=block)
 
         receipt = Receipt(
-            subject=subject,
-            contribution=contribution,
-            layout_digest=self._layout.digest(),
-            nonce=randomness.nonce.hex(),
-            checks=_in_hex(checks.sums),
+            subject=draft.subject,
+            contribution=draft.contribution.model_copy(update={"total": total}),
+            layout_digest=draft.layout.digest,
+            nonce=nonce,
+            checks=checks.in_hex(),
+            group=group.name,
+            members=len(group.members),
+            scales=group.scales.hex(),
+            base=draft.base,
         )
-        return Sealed((receipt.encrypt(self._key, randomness.receipt_iv),), words.reshape(-1))
+        return Sealed((receipt.encrypt(draft.key, self._randomness.receipt_iv),), words)
 
-    def _mask(self, subject: Subject, site: str, nonce: str) -> Keystream:
-        context = (subject.job, subject.round, subject.kind, site, nonce)
-        return Keystream(self._key.derive("seal/mask", *context))
-
-    def _blocks(self) -> Iterator[slice]:
-        return (slice(start, start + BLOCK) for start in range(0, self._layout.size, BLOCK))
-
-
-class _CheckValues:
-    """Inner products, modulo 2^64, of signed words with vectors that only key holders know."""
-
-    def __init__(self, key: SharedKey, subject: Subject) -> None:
-        context = (subject.job, subject.round, subject.kind)
-        self._vectors = [Keystream(key.derive("seal/check", *context, i)) for i in range(_CHECKS)]
-        self.sums = [0] * _CHECKS
-
-    def add(self, lanes: NDArray[np.int32]) -> None:
-        signed = lanes.reshape(-1).astype(np.int64)
-        for index, vector in enumerate(self._vectors):
-            # On integers, einsum takes two thirds of the time of dot.
-            self.sums[index] += int(np.einsum("i,i", signed, vector.take(len(signed), "<i8")))
+    def _encode(self, group: Group, share: float) -> NDArray[np.uint32]:
+        draft, layout = self._draft, self._draft.layout.scaled(group.scales)
+        if group.scales != draft.scales:
+            layout.require_in_range(draft.tensors)
+        words = np.empty(_padded(layout.word_count, draft.order), np.int32)
+        words[layout.word_count :] = 0
+        layout.encode(draft.tensors, share, group.members[0].site == self._member.site, words)
+        return words.view(np.uint32)
 
 
-def _in_hex(sums: list[int]) -> tuple[str, ...]:
-    return tuple(f"{value % 2**64:016x}" for value in sums)
+def open_sum(
+    keys: KeyRing, layout: Layout, order: int, unverified: Sealed, *, subject: Subject
+) -> Opened:
+    """The sum of one whole group's genuine seals of `subject`. Anything else raises SealError."""
+    key, receipts = authenticate_all(keys, unverified.receipts, FORMAT_VERSION)
+    check_together(receipts, subject, layout.digest)
+    first = receipts[0]
+    if len({(r.group, r.members, r.scales, r.base, r.contribution.total) for r in receipts}) != 1:
+        raise SealError("its receipts are of different groups")
+    samples = sum(receipt.contribution.samples for receipt in receipts)
+    if (len(receipts), samples) != (first.members, first.contribution.total):
+        raise SealError("it is not the sum of its whole group")
+    sent = layout.scaled(scales := bytes.fromhex(first.scales))
+    if len(unverified.words) != _padded(sent.word_count, order):
+        raise SealError("it has the wrong length")
+
+    ring, checks = RingCipher(key, order), CheckValues(key, first.group)
+    masks = [_mask(key, first.group, r.contribution.site, r.nonce) for r in receipts]
+    words = np.empty_like(unverified.words)
+    for block, masked in zip(_blocks(words), _blocks(unverified.words), strict=True):
+        block[:] = masked
+        for mask in masks:
+            block -= mask.take(len(block), "<u4")
+        ring.decrypt(block.reshape(order, -1))
+        checks.add(block.view(np.int32))
+    checks.require_stated(receipts)
+    return Opened(sent.decode(words.view(np.int32)), receipts, scales)
+
+
+def _mask(key: SharedKey, group: str, site: str, nonce: str) -> Keystream:
+    return Keystream(key.derive("seal/group/mask", group, site, nonce))
+
+
+def _padded(word_count: int, order: int) -> int:
+    return word_count + -word_count % order
+
+
+def _blocks(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
+    return (words[start : start + BLOCK] for start in range(0, len(words), BLOCK))

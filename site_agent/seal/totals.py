@@ -6,30 +6,32 @@ from fedmore.more.key import SharedKey
 from fedmore.protocol.sealed import Sealed
 from fedmore.totals import Totals
 from fedmore.totals.base import Form
+from site_agent.seal.keyring import KeyRing
 from site_agent.seal.layout import Layout
-from site_agent.seal.receipt import Contribution, Receipt, Subject
-from site_agent.seal.sealer import Sealer
+from site_agent.seal.receipt import Contribution, Subject
+from site_agent.seal.sealer import Draft, open_sum
+
+_ORDER = 1
 
 
-def seal_totals(key: SharedKey, totals: Totals, subject: Subject, part: Contribution) -> bytes:
-    sealer, slots = _sealer(key, totals.form)
+def draft_totals(key: SharedKey, totals: Totals, subject: Subject, part: Contribution) -> Draft:
+    layout, slots = _layout(totals.form)
     tensors = {slots[name]: torch.tensor(array) for name, array in totals.arrays().items()}
-    return b"".join(sealer.seal(tensors, subject=subject, contribution=part).chunks())
+    return Draft(key, layout, _ORDER, tensors, subject=subject, contribution=part)
 
 
 def open_totals(
     key: SharedKey, form: Form, content: bytes, subject: Subject
 ) -> tuple[Totals, list[Contribution]]:
-    sealer, slots = _sealer(key, form)
-    unverified = Sealed.from_bytes(content)
-    tensors = sealer.open(unverified, subject=subject)
-    arrays = {name: tensors[slot].numpy() for name, slot in slots.items()}
-    parts = [Receipt.authenticate(key, receipt).contribution for receipt in unverified.receipts]
+    """They are never stored, so no earlier key opens them."""
+    layout, slots = _layout(form)
+    opened = open_sum(KeyRing(key), layout, _ORDER, Sealed.from_bytes(content), subject=subject)
+    arrays = {name: opened.tensors[slot].numpy() for name, slot in slots.items()}
+    parts = [receipt.contribution for receipt in opened.receipts]
     return Totals.kinds[form.kind](**dict(form.labels), **arrays), parts
 
 
-def _sealer(key: SharedKey, form: Form) -> tuple[Sealer, dict[str, str]]:
+def _layout(form: Form) -> tuple[Layout, dict[str, str]]:
     # In the slots' names, the whole form is in the layout's digest, and so in every receipt.
     slots = {name: f"{name} of {form.kind} {form.labels}" for name, *_ in form.arrays}
-    layout = Layout.of_totals((slots[name], shape, whole) for name, shape, whole in form.arrays)
-    return Sealer(key, layout, order=1), slots
+    return Layout.of_totals((slots[n], shape, whole) for n, shape, whole in form.arrays), slots

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,12 +39,14 @@ class EncryptedModel:
     ) -> None:
         self._on_gpu = device.type == "cuda"
         self._cipher = Cipher(key, task.settings.more_order, device)
-        encrypted = self._cipher.encrypt_each(weights, WEIGHT_COVER)
+        encrypt, probe = partial(self._cipher.encrypt_each, cover=WEIGHT_COVER), self._cipher.probe
         self.engine: EigenEngine | MatrixEngine
         if isinstance(task, LayeredTask) and task.settings.engine == "matrix":
-            self.engine = MatrixEngine(task, self._cipher.probe, encrypted, seed)
+            self.engine = MatrixEngine(task, probe, encrypt(weights), seed)
         else:
-            self.engine = EigenEngine(program or task, self._cipher.probe, encrypted, seed)
+            real = {name: value for name, value in weights.items() if _is_real(value)}
+            structure = {name: value for name, value in weights.items() if name not in real}
+            self.engine = EigenEngine(program or task, probe, encrypt(real), seed, structure)
 
     def train(self, batches: Iterable[Tensors], progress: float) -> Tensors:
         self.engine.begin_training(progress)
@@ -62,6 +65,11 @@ class EncryptedModel:
         if isinstance(result, list):
             return self._cipher.pick(result).unwrap()
         return require_finite({name: self._cipher.decrypt(value) for name, value in result.items()})
+
+
+def _is_real(values: torch.Tensor) -> bool:
+    # A sum is finite only if all its terms are, and takes a tenth of the time of looking at each.
+    return values.is_floating_point() and bool(values.sum().isfinite() or values.isfinite().all())
 
 
 def build_model(task: Task[Any]) -> torch.nn.Module:
@@ -143,7 +151,8 @@ def with_statistics(task: Task[Any], weights: Tensors, means: torch.Tensor) -> T
     model = build_model(task)
     model.load_state_dict(weights)
     task.adopt_statistics(model, means)
-    return model.state_dict()
+    # Tied weights would share their memory, which safetensors refuses.
+    return {name: value.clone() for name, value in model.state_dict().items()}
 
 
 def prefetched(batches: Iterable[Tensors], pin: bool) -> Iterator[Tensors]:

@@ -42,3 +42,10 @@ class RiskModel(nn.Module):
         varies = spread > (1e-6 * centre.abs()).clamp(min=1e-8)
         self.centre.copy_(centre)
         self.spread.copy_(torch.where(varies, spread, centre.abs().clamp(min=1)))
+
+    @torch.no_grad()
+    def set_rate(self, rate: Tensor) -> None:
+        """A rare outcome flattens the loss, so training would be slow, and its decay too strong."""
+        rate = rate.clamp(1e-4, 1 - 1e-4)
+        self.get_parameter(f"layers.{len(self.layers) - 1}.bias").fill_(rate.logit())
+        self.get_buffer("loss_weight").fill_((0.15 / (rate * (1 - rate))).clamp(1, 10))

@@ -66,14 +66,19 @@ class Risk(Task[RiskSettings]):
 
     @property
     def statistics_size(self) -> int:
-        return 3 * len(self.settings.numeric_columns)
+        return 3 * len(self.settings.numeric_columns) + (self.settings.task_version > 1)
 
     def statistics(self, sample: Tensors) -> Tensor:
         values = sample["values"].double()
-        return torch.cat([sample["present"].double(), values, values.square()])
+        # Plus one, since it is of all patients, and not only of those who have the outcome.
+        outcome = [sample["target"].double() + 1] if self.settings.task_version > 1 else []
+        return torch.cat([sample["present"].double(), values, values.square(), *outcome])
 
     def adopt_statistics(self, model: nn.Module, means: Tensor) -> None:
-        cast(RiskModel, model).set_scale(*means.view(3, -1))
+        size = 3 * len(self.settings.numeric_columns)
+        cast(RiskModel, model).set_scale(*means[:size].view(3, size // 3))
+        for rate in means[size:] - 1:
+            cast(RiskModel, model).set_rate(rate)
 
     def build_model(self) -> nn.Module:
         settings = self.settings
@@ -82,6 +87,7 @@ class Risk(Task[RiskSettings]):
         model = RiskModel(len(settings.numeric_columns), flags, settings.hidden_units, bends)
         if settings.task_version > 1:
             model.register_buffer("threshold", torch.tensor([0.5]))
+            model.register_buffer("loss_weight", torch.ones(()))
         return model
 
     def build_optimisers(self, model: nn.Module, progress: float) -> Sequence[Optimizer]:
@@ -92,7 +98,8 @@ class Risk(Task[RiskSettings]):
         logits = model(*(batch[name] for name in _INPUTS))
         weights = (w for name, w in model.named_parameters() if name.endswith("weight"))
         penalty = self.settings.weight_decay / 2 * sum(w.square().sum() for w in weights)
-        return functional.binary_cross_entropy_with_logits(logits, batch["target"]) + penalty
+        fit = functional.binary_cross_entropy_with_logits(logits, batch["target"])
+        return fit * getattr(model, "loss_weight", 1) + penalty
 
     def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
         spreads = cast(RiskModel, model).in_spreads(inputs["values"], inputs["present"])

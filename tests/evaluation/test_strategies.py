@@ -44,7 +44,8 @@ def test_a_strategy_is_its_reference_through_restarts_and_a_late_joiner(deployme
     task = load_task(settings)
     datasets, found = datasets_of(deployment, task), deployment.weights(job, "west")
     expected = federate_plainly(task, datasets, [sites[0], *sites])["west"]
-    plain = federate_plainly(load_task({**deployment.risk, **COMMON}), datasets, [sites[0], *sites])
+    usual = load_task({**deployment.risk, **COMMON, "strategy": "fedavg"})
+    plain = federate_plainly(usual, datasets, [sites[0], *sites])
     assert (
         largest_difference(found, expected) < 2e-5 < 1e-3 < largest_difference(found, plain["west"])
     )

@@ -48,4 +48,4 @@ def test_old_aggregates_are_pruned(deployment):
     job = deployment.submit(rounds=6, local_epochs=0)
     deployment.finish(job)
     folder = deployment.home.folder / "aggregates" / job
-    assert {path.name for path in folder.iterdir()} == {"5.sealed", "6.sealed"}
+    assert {path.name for path in folder.iterdir()} == {"0.sealed", "5.sealed", "6.sealed"}

@@ -47,3 +47,32 @@ def test_the_model_is_that_of_an_undisturbed_run(deployment, kills):
     assert len(commits) == len(set(commits)), "a committed round was lost and done again"
     expected = bits(deployment.weights(reference))
     assert all(bits(deployment.weights(job, site)) == expected for site in SITES)
+
+
+def test_a_restarted_coordinator_finishes_a_group_that_has_begun_to_release(
+    deployment, undisturbed
+):
+    deployment.set_fault("south", "hold receipt")
+    job = deployment.submit()
+    eventually(lambda: len(list(deployment.home.folder.glob("spool/*.receipt"))) == 2, "receipts")
+    deployment.restart("coordinator")
+    deployment.set_fault("south", "")
+    deployment.finish(job)
+    for site in SITES:
+        assert [e["round"] for e in deployment.audit(site, "sent_model", job=job)] == [1, 2]
+    assert bits(deployment.weights(job)) == bits(undisturbed)
+
+
+def test_if_a_member_dies_the_rest_seal_again_and_audit_their_second_release(deployment):
+    deployment.set_fault("south", "hold receipt")
+    job = deployment.submit(rounds=1, quorum=2)
+    eventually(lambda: len(list(deployment.home.folder.glob("spool/*.receipt"))) == 2, "receipts")
+    deployment.kill("south")
+    try:
+        assert deployment.finish(job).rounds[0].sites == ["north", "west"]
+    finally:
+        deployment.set_fault("south", "")
+        deployment.start("south")
+    assert len(deployment.log("north", "trained", job=job)) == 1
+    (again,) = deployment.audit("north", "released_again", job=job)
+    assert (again["round"], again["sites"]) == (1, ["north", "west"])

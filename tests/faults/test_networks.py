@@ -1,17 +1,42 @@
 import time
 
+import pytest
+
 from tests.support.commands import eventually
-from tests.support.deployment import SITES
+from tests.support.deployment import SITES, Deployment
 from tests.support.plain import bits
+from tests.support.relay import Relay
+
+UPDATE_BYTES = 4 * 530_561
 
 
-def test_a_link_cut_mid_upload_is_retried_without_training_again(deployment, undisturbed):
-    deployment.relay.cut_after = 2_000_000
+@pytest.mark.parametrize("is_download", [False, True], ids=["upload", "download"])
+def test_a_transfer_goes_on_from_where_its_link_was_cut(deployment, undisturbed, is_download):
+    relay = deployment.relay
+    cuts, before = relay.cuts, relay.passed[not is_download]
+    relay.cuts_downloads, relay.cut_after = is_download, 1_900_000
     job = deployment.submit()
     assert [row.sites for row in deployment.finish(job).rounds] == [list(SITES)] * 2
-    assert deployment.relay.cuts == 1
+    assert relay.cuts == cuts + 1
+    transfers = (relay.passed[not is_download] - before) / UPDATE_BYTES
+    assert transfers == pytest.approx(3 if is_download else 2, abs=0.4)
     assert [entry["round"] for entry in deployment.log("west", "trained", job=job)] == [1, 2]
     assert bits(deployment.weights(job)) == bits(undisturbed)
+
+
+@pytest.mark.long
+def test_a_slow_link_that_buffers_is_never_given_up(tmp_path, angiograms):
+    """FedAvgM's update has 4 MB."""
+    with Deployment(tmp_path) as deployment:
+        deployment.add_sites(angiograms)
+        relay = Relay(deployment.address)
+        relay.bytes_per_second = 64_000
+        deployment.configure("west", coordinator=str(relay.address))
+        deployment.start_sites()
+        job = deployment.submit(rounds=1, strategy="fedavgm")
+        assert deployment.finish(job, 400).rounds[0].sites == list(SITES)
+        assert (relay.connections, relay.passed[True] // UPDATE_BYTES) == (1, 2)
+        relay.close()
 
 
 def test_a_busy_site_outlasts_an_idle_firewall(deployment):

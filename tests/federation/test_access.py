@@ -28,8 +28,9 @@ CALLS = {
     "Renew": lambda c: MembershipStub(c).Renew(pb.CertificateRequest()),
     "Greet": lambda c: MembershipStub(c).Greet(pb.Empty()),
     "Attend": lambda c: list(SitesStub(c).Attend(iter([GREETING]))),
+    "Apply": lambda c: SitesStub(c).Apply(pb.Document()),
     "Upload": lambda c: SitesStub(c).Upload(iter([pb.UploadPart()])),
-    "Download": lambda c: list(SitesStub(c).Download(pb.AggregateName())),
+    "Download": lambda c: list(SitesStub(c).Download(pb.AggregatePiece())),
     "Brief": lambda c: SitesStub(c).Brief(pb.JobName()),
     "Announce": lambda c: SitesStub(c).Announce(pb.Document()),
     "Offers": lambda c: list(JobsStub(c).Offers(pb.Empty())),
@@ -43,7 +44,16 @@ CALLS = {
     "PushMessages": lambda c: FleetStub(c).PushMessages(fleet_pb2.PushMessagesRequest()),
 }
 FOR_MEMBERS = {"Renew", "Greet"}
-FOR_SITES = {"Attend", "Upload", "Download", "Brief", "Announce", "PullMessages", "PushMessages"}
+FOR_SITES = {
+    "Attend",
+    "Apply",
+    "Upload",
+    "Download",
+    "Brief",
+    "Announce",
+    "PullMessages",
+    "PushMessages",
+}
 FOR_OPERATORS = {"Submit", "Report", "List", "Cancel", "Evaluate", "Record", "Offers"}
 
 

@@ -5,6 +5,7 @@ import shutil
 import zipfile
 
 import grpc
+import numpy as np
 import psutil
 import pytest
 from flwr.proto import fleet_pb2, node_pb2
@@ -16,6 +17,7 @@ from flwr.supercore.control import ControlHttpClient
 from fedmore import audit
 from fedmore.errors import Cause, RefusalError
 from fedmore.protocol.envelope import unwrap
+from fedmore.protocol.groups import Application
 from fedmore.protocol.messages import Train
 from fedmore.protocol.sealed import Sealed, identity
 from fedmore.protocol.status import State
@@ -66,7 +68,7 @@ def test_a_site_with_no_record_of_a_job_can_still_export_it(deployment):
 def test_the_order_of_more_does_not_change_the_model(deployment):
     jobs = [deployment.submit(more_order=order) for order in (1, 4)]
     sizes = [deployment.finish(job).rounds[0].upload_bytes // 530_561 for job in jobs]
-    assert sizes == [4, 16]
+    assert sizes == [4, 4]
     assert bits(deployment.weights(jobs[0])) == bits(deployment.weights(jobs[1]))
 
 
@@ -123,16 +125,33 @@ def test_two_hospitals_must_each_lower_their_minimum(deployment):
         transfer.job_brief(west, job)
 
 
+def test_a_site_can_insist_on_all_of_a_jobs_sites(deployment):
+    deployment.configure("north", min_sites="all")
+    for site in ("south", "west"):
+        deployment.configure(site, min_sites=2)
+    (first,) = deployment.finish(deployment.submit(rounds=1, quorum=2)).rounds
+    assert "Name them in the job" in first.left_out["north"]
+    job = deployment.submit(rounds=1, quorum=2, sites=SITES)
+    assert deployment.finish(job).rounds[0].sites == list(SITES)
+    deployment.configure("west", require_approval=True)
+    job = deployment.submit(rounds=1, quorum=2, sites=SITES)
+    deployment.wait_for(job, lambda status: "min_sites is 3 or more at north" in status.detail)
+
+
 def test_a_site_cannot_act_as_another_or_fetch_its_upload(deployment):
     deployment.set_fault("south", "slow")
     job = deployment.submit()
     eventually((deployment.folder / "south" / "busy").exists, "south to train")
-    spooled = eventually(lambda: list(deployment.folder.glob("*/spool/*.sealed")), "an upload")
-    update = Sealed.from_bytes(spooled[0].read_bytes())
+    update = Sealed((b"receipt",), np.zeros(4, np.uint32))
     with deployment.sites["south"].connect() as south, deployment.sites["west"].connect() as west:
         message = fleet.pull(south)
+        token = Train.model_validate_json(unwrap(message)).token
         with pytest.raises(RefusalError, match="No such upload"):
-            transfer.upload(west, Train.model_validate_json(unwrap(message)).ticket, update)
+            transfer.upload(west, token, update, with_receipt=True)
+        with pytest.raises(RefusalError, match="No such ticket"):
+            transfer.apply(
+                west, Application(token=token, ticket=b"", min_sites=2, layout="", most_words=4)
+            )
         with pytest.raises(RefusalError, match="No such reply"):
             fleet.push(west, type(message)(message.content, reply_to=message))
         with pytest.raises(RefusalError, match="no such aggregate"):

@@ -8,12 +8,13 @@ import pytest
 from fedmore.errors import Cause, RefusalError, SealError
 from fedmore.operator import Operator
 from fedmore.protocol.sealed import Sealed
-from fedmore.protocol.status import EvaluationRequest, State
+from fedmore.protocol.status import EvaluationRequest
 from site_agent.network import transfer
 from site_agent.seal.keyfile import KeyFile
 from site_agent.seal.receipt import Receipt
 from tests.support.commands import error_of, eventually, fedmore
 from tests.support.deployment import SITES, Deployment
+from tests.support.plain import largest_difference
 
 
 def test_certificates_renew_without_stopping_a_job(tmp_path, angiograms):
@@ -72,31 +73,35 @@ def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
         passphrase = fedmore("key", "new", key_file).stdout
         assert "is running" in error_of("site", "rekey", key_file, at("north"), input=passphrase)
 
-        def rekey(site):
+        def rekey(site, *options):
             deployment.kill(site)
-            fedmore("site", "rekey", key_file, at(site), input=passphrase)
+            fedmore("site", "rekey", key_file, at(site), *options, input=passphrase)
             deployment.start(site)
 
         rekey("north")
         status = deployment.wait_for(spanning, lambda status: "north" in status.refusals)
         assert status.refusals["north"].cause == Cause.KEY
         rekey("south")
-        status = deployment.wait_for(spanning, lambda status: status.state == State.FAILED)
-        assert "changed their shared key" in status.detail
-        job = deployment.submit(rounds=1, quorum=2)
+        done = deployment.history(spanning).last().number
+        deployment.wait_for(spanning, lambda status: status.rounds_done > done + 1)
+        deployment.operator.cancel(spanning)
+        job = deployment.submit(rounds=1, quorum=2, start_from=earlier, local_epochs=0)
         assert deployment.finish(job).rounds[0].sites == ["north", "south"]
 
         aggregate = tmp_path / "coordinator" / "aggregates" / job / "1.sealed"
         receipt = Sealed.from_bytes(aggregate.read_bytes()).receipts[0]
-        assert Receipt.authenticate(KeyFile.read(key_file).unlock(passphrase), receipt)
+        assert Receipt.authenticate(KeyFile.read(key_file).unlock(passphrase), receipt, 2)
         with pytest.raises(SealError):
-            Receipt.authenticate(deployment.key, receipt)
-        assert deployment.weights(earlier), "models made under the old key are still there"
-        for stranded, reason in (
-            (deployment.submit(start_from=earlier, quorum=2), "change of the shared key"),
-            (deployment.operator.evaluate(EvaluationRequest(job=earlier)), "under the old key"),
-        ):
-            assert reason in deployment.wait_for(stranded, lambda s: s.state.has_ended).detail
+            Receipt.authenticate(deployment.key, receipt, 2)
+        deployment.sites["north"].vault.path(f"model.{earlier}").unlink()
+        assert largest_difference(deployment.weights(earlier), deployment.weights(job)) < 1e-7
+        deployment.finish(deployment.operator.evaluate(EvaluationRequest(job=earlier)))
+
+        for site in ("north", "south"):
+            rekey(site, "--forget-earlier")
+        stranded = deployment.operator.evaluate(EvaluationRequest(job=earlier))
+        status = deployment.wait_for(stranded, lambda status: status.state.has_ended)
+        assert "under another key than any that this site holds" in status.detail
 
         invitation = tmp_path / "west.invitation"
         fedmore("coordinator", "invite", "west", "--out", invitation, at("coordinator"))

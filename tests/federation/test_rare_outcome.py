@@ -42,10 +42,9 @@ def test_predict_uses_the_threshold_and_takes_the_users_codes(result, tmp_path):
     path = write(tmp_path / "new.csv", {"dossier": list("abcd"), "lactate": [2, 4.5, -999, 999]})
     assert "--set missing.lactate=999" in error_of("predict", result.model, path)
     rows = fedmore_json("predict", result.model, path, "--set=missing=999")
-    assert [(row["patient"], row["label"]) for row in rows[:2]] == [
+    assert [(row["patient"], row["label"]) for row in rows] == [
         ("a", "negative"),
         ("b", "positive"),
     ]
     assert rows[1]["risk"] < 0.5
-    assert rows[2]["risk"] == rows[3]["risk"]
     assert "columns cannot be set" in error_of("predict", result.model, path, "--set=columns=a")

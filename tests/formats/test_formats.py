@@ -20,13 +20,12 @@ from fedmore.protocol.sealed import Sealed
 from site_agent.home import SiteHome
 from site_agent.predict import predict
 from site_agent.seal.keyfile import KeyFile
-from site_agent.seal.layout import Layout
-from site_agent.seal.sealer import Sealer
+from site_agent.seal.version1 import layout_of
 from site_agent.storage.models import ModelFile
 from site_agent.storage.samples import Dataset
 from tasks.ct.study.store import Study
 from tasks.registry import resolve_settings
-from tests.support.sealing import SUBJECT
+from tests.support.sealing import open_sum
 
 
 @pytest.fixture
@@ -62,8 +61,7 @@ def test_the_database(v1):
 
 def test_an_aggregate(v1, key):
     content = (v1 / "aggregate.sealed").read_bytes()
-    sealer = Sealer(key, Layout.of(nn.Linear(3, 1, bias=False), 8.0), order=2)
-    opened = sealer.open(Sealed.from_bytes(content), subject=SUBJECT)
+    opened = open_sum(key, layout_of(nn.Linear(3, 1, bias=False), 8.0), Sealed.from_bytes(content))
     assert opened["weight"].tolist() == [[2, 0, 1]]
     with newer("The sealed data"):
         Sealed.from_bytes(content[:7] + b"\x09" + content[8:])

@@ -49,6 +49,7 @@ class Deployment:
         self.packages = {}
         """For a site, a folder of packages that it alone has."""
         self.operator = None
+        self.coordinator_program = "fedmore.cli.main:main"
 
     def __enter__(self):
         self.start("coordinator")
@@ -72,7 +73,8 @@ class Deployment:
             if not status.state.has_ended:
                 self.operator.cancel(status.job)
         for path, content in settings.items():
-            write_atomically(path, content)
+            with SiteHome(path.parent).changing_settings():
+                write_atomically(path, content)
             self.set_fault(path.parent.name, "")
             eventually(lambda path=path: not path.with_name("busy").exists(), "training to end")
 
@@ -99,7 +101,7 @@ class Deployment:
     def start(self, *names):
         for name in names:
             function, command = (
-                ("fedmore.cli.main:main", ["coordinator", "serve"])
+                (self.coordinator_program, ["coordinator", "serve"])
                 if name == "coordinator"
                 else ("tests.support.faulty_agent:main", ["site", "run"])
             )
@@ -138,7 +140,9 @@ class Deployment:
 
     def configure(self, name, **changes):
         path = self.sites[name].settings_file
-        write_atomically(path, tomlkit.dumps(read_toml(path) | changes).encode())
+        # The agent may be writing an offer there.
+        with self.sites[name].changing_settings():
+            write_atomically(path, tomlkit.dumps(read_toml(path) | changes).encode())
 
     def set_fault(self, name, fault):
         (self.folder / name / "fault").write_text(fault)

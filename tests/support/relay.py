@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from queue import SimpleQueue
 
 from fedmore.system.address import Address
 
@@ -14,6 +15,12 @@ class Relay:
         self.cuts = 0
         self.cut_after = None
         """Bytes from the client after which the link is cut, once."""
+        self.cuts_downloads = False
+        """Whether that counts the bytes to the client instead."""
+        self.passed = {True: 0, False: 0}
+        """Bytes, by whether they came from the client."""
+        self.bytes_per_second = None
+        """If set, it takes in all that it is sent, and lets it out at this rate."""
         self.silent = False
         """While set, nothing passes and neither end is told."""
         self._target = target
@@ -42,12 +49,30 @@ class Relay:
                     ends[0].settimeout(self._idle_limit)
                     threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
 
+    def _received(self, source):
+        if not self.bytes_per_second:
+            yield from iter(lambda: source.recv(2**16), b"")
+            return
+        buffer = SimpleQueue()
+
+        def take_in():
+            with suppress(OSError):
+                for data in iter(lambda: source.recv(2**13), b""):
+                    buffer.put(data)
+            buffer.put(b"")
+
+        threading.Thread(target=take_in, daemon=True).start()
+        for data in iter(buffer.get, b""):
+            time.sleep(len(data) / self.bytes_per_second)
+            yield data
+
     def _pass_on(self, source, target, from_client):
         with suppress(OSError):
-            while data := source.recv(2**16):
+            for data in self._received(source):
+                self.passed[from_client] += len(data)
                 while self.silent:
                     time.sleep(0.05)
-                if from_client and self.cut_after is not None:
+                if from_client != self.cuts_downloads and self.cut_after is not None:
                     self.cut_after -= len(data)
                     if self.cut_after < 0:
                         self.cut_after = None

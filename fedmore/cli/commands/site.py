@@ -220,12 +220,18 @@ def export(
 
 @app.command()
 def rekey(
-    key: Annotated[Path, typer.Argument(help=_KEY_HELP)], folder: SiteFolder = SITE_FOLDER
+    key: Annotated[Path, typer.Argument(help=_KEY_HELP)],
+    forget_earlier: Annotated[
+        bool, typer.Option("--forget-earlier", help="Delete the keys that open earlier jobs.")
+    ] = False,
+    folder: SiteFolder = SITE_FOLDER,
 ) -> None:
     """Change to another shared key, as after a site leaves. Stop the agent first."""
     home, shared_key = _home(folder), _unlock(key)
-    home.change_key(shared_key)
+    home.change_key(shared_key, forget_earlier=forget_earlier)
     say(f"This site now holds the shared key {shared_key.fingerprint}.")
+    if earlier := home.key_ring().earlier:
+        say(f"It keeps {count(len(earlier), 'earlier key')}, only to open earlier models.")
 
 
 @app.command()

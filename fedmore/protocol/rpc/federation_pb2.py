@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%fedmore/protocol/rpc/federation.proto\x12\x0b\x66\x65\x64more.rpc\"\x07\n\x05\x45mpty\"\x18\n\x08\x44ocument\x12\x0c\n\x04json\x18\x01 \x01(\t\"!\n\x12\x43\x65rtificateRequest\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"\x1a\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"X\n\x08Greeting\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x17\n\x0fkey_fingerprint\x18\x03 \x01(\t\x12\x10\n\x08instance\x18\x04 \x01(\t\"\xbc\x01\n\x07Welcome\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x11\n\tunix_time\x18\x02 \x01(\x01\x12\x43\n\x10key_fingerprints\x18\x03 \x03(\x0b\x32).fedmore.rpc.Welcome.KeyFingerprintsEntry\x12\x10\n\x08protocol\x18\x04 \x01(\r\x1a\x36\n\x14KeyFingerprintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"$\n\x06Notice\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\"8\n\nUploadPart\x12\x0e\n\x06ticket\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x16\n\x07JobName\x12\x0b\n\x03job\x18\x01 \x01(\t\".\n\rAggregateName\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08identity\x18\x02 \x01(\t\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"1\n\rReportRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x66ter_round\x18\x02 \x01(\r2\xc7\x01\n\nMembership\x12\x42\n\x05\x45nrol\x12\x1f.fedmore.rpc.CertificateRequest\x1a\x18.fedmore.rpc.Certificate\x12\x42\n\x05Renew\x12\x1f.fedmore.rpc.CertificateRequest\x1a\x18.fedmore.rpc.Certificate\x12\x31\n\x05Greet\x12\x12.fedmore.rpc.Empty\x1a\x14.fedmore.rpc.Welcome2\xa5\x02\n\x05Sites\x12\x38\n\x06\x41ttend\x12\x15.fedmore.rpc.Greeting\x1a\x13.fedmore.rpc.Notice(\x01\x30\x01\x12\x37\n\x06Upload\x12\x17.fedmore.rpc.UploadPart\x1a\x12.fedmore.rpc.Empty(\x01\x12<\n\x08\x44ownload\x12\x1a.fedmore.rpc.AggregateName\x1a\x12.fedmore.rpc.Chunk0\x01\x12\x34\n\x05\x42rief\x12\x14.fedmore.rpc.JobName\x1a\x15.fedmore.rpc.Document\x12\x35\n\x08\x41nnounce\x12\x15.fedmore.rpc.Document\x1a\x12.fedmore.rpc.Empty2\x84\x03\n\x04Jobs\x12\x35\n\x06Submit\x12\x15.fedmore.rpc.Document\x1a\x14.fedmore.rpc.JobName\x12\x37\n\x08\x45valuate\x12\x15.fedmore.rpc.Document\x1a\x14.fedmore.rpc.JobName\x12\x34\n\x06Record\x12\x14.fedmore.rpc.JobName\x1a\x12.fedmore.rpc.Chunk0\x01\x12;\n\x06Report\x12\x1a.fedmore.rpc.ReportRequest\x1a\x15.fedmore.rpc.Document\x12\x31\n\x04List\x12\x12.fedmore.rpc.Empty\x1a\x15.fedmore.rpc.Document\x12\x32\n\x06\x43\x61ncel\x12\x14.fedmore.rpc.JobName\x1a\x12.fedmore.rpc.Empty\x12\x32\n\x06Offers\x12\x12.fedmore.rpc.Empty\x1a\x12.fedmore.rpc.Chunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%fedmore/protocol/rpc/federation.proto\x12\x0b\x66\x65\x64more.rpc\"\x07\n\x05\x45mpty\"\x18\n\x08\x44ocument\x12\x0c\n\x04json\x18\x01 \x01(\t\"!\n\x12\x43\x65rtificateRequest\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"\x1a\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"X\n\x08Greeting\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x17\n\x0fkey_fingerprint\x18\x03 \x01(\t\x12\x10\n\x08instance\x18\x04 \x01(\t\"\xbc\x01\n\x07Welcome\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x11\n\tunix_time\x18\x02 \x01(\x01\x12\x43\n\x10key_fingerprints\x18\x03 \x03(\x0b\x32).fedmore.rpc.Welcome.KeyFingerprintsEntry\x12\x10\n\x08protocol\x18\x04 \x01(\r\x1a\x36\n\x14KeyFingerprintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"$\n\x06Notice\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\"h\n\nUploadPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x0f\n\x07\x65\x64ition\x18\x05 \x01(\t\x12\x0f\n\x07receipt\x18\x06 \x01(\x0c\"\x18\n\x08Received\x12\x0c\n\x04size\x18\x01 \x01(\x04\"\x16\n\x07JobName\x12\x0b\n\x03job\x18\x01 \x01(\t\"M\n\x0e\x41ggregatePiece\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08identity\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04size\x18\x04 \x01(\x04\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"1\n\rReportRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x66ter_round\x18\x02 \x01(\r2\xc7\x01\n\nMembership\x12\x42\n\x05\x45nrol\x12\x1f.fedmore.rpc.CertificateRequest\x1a\x18.fedmore.rpc.Certificate\x12\x42\n\x05Renew\x12\x1f.fedmore.rpc.CertificateRequest\x1a\x18.fedmore.rpc.Certificate\x12\x31\n\x05Greet\x12\x12.fedmore.rpc.Empty\x1a\x14.fedmore.rpc.Welcome2\xe0\x02\n\x05Sites\x12\x38\n\x06\x41ttend\x12\x15.fedmore.rpc.Greeting\x1a\x13.fedmore.rpc.Notice(\x01\x30\x01\x12\x35\n\x05\x41pply\x12\x15.fedmore.rpc.Document\x1a\x15.fedmore.rpc.Document\x12:\n\x06Upload\x12\x17.fedmore.rpc.UploadPart\x1a\x15.fedmore.rpc.Received(\x01\x12=\n\x08\x44ownload\x12\x1b.fedmore.rpc.AggregatePiece\x1a\x12.fedmore.rpc.Chunk0\x01\x12\x34\n\x05\x42rief\x12\x14.fedmore.rpc.JobName\x1a\x15.fedmore.rpc.Document\x12\x35\n\x08\x41nnounce\x12\x15.fedmore.rpc.Document\x1a\x12.fedmore.rpc.Empty2\x84\x03\n\x04Jobs\x12\x35\n\x06Submit\x12\x15.fedmore.rpc.Document\x1a\x14.fedmore.rpc.JobName\x12\x37\n\x08\x45valuate\x12\x15.fedmore.rpc.Document\x1a\x14.fedmore.rpc.JobName\x12\x34\n\x06Record\x12\x14.fedmore.rpc.JobName\x1a\x12.fedmore.rpc.Chunk0\x01\x12;\n\x06Report\x12\x1a.fedmore.rpc.ReportRequest\x1a\x15.fedmore.rpc.Document\x12\x31\n\x04List\x12\x12.fedmore.rpc.Empty\x1a\x15.fedmore.rpc.Document\x12\x32\n\x06\x43\x61ncel\x12\x14.fedmore.rpc.JobName\x1a\x12.fedmore.rpc.Empty\x12\x32\n\x06Offers\x12\x12.fedmore.rpc.Empty\x1a\x12.fedmore.rpc.Chunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,19 +50,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NOTICE']._serialized_start=433
   _globals['_NOTICE']._serialized_end=469
   _globals['_UPLOADPART']._serialized_start=471
-  _globals['_UPLOADPART']._serialized_end=527
-  _globals['_JOBNAME']._serialized_start=529
-  _globals['_JOBNAME']._serialized_end=551
-  _globals['_AGGREGATENAME']._serialized_start=553
-  _globals['_AGGREGATENAME']._serialized_end=599
-  _globals['_CHUNK']._serialized_start=601
-  _globals['_CHUNK']._serialized_end=622
-  _globals['_REPORTREQUEST']._serialized_start=624
-  _globals['_REPORTREQUEST']._serialized_end=673
-  _globals['_MEMBERSHIP']._serialized_start=676
-  _globals['_MEMBERSHIP']._serialized_end=875
-  _globals['_SITES']._serialized_start=878
-  _globals['_SITES']._serialized_end=1171
-  _globals['_JOBS']._serialized_start=1174
-  _globals['_JOBS']._serialized_end=1562
+  _globals['_UPLOADPART']._serialized_end=575
+  _globals['_RECEIVED']._serialized_start=577
+  _globals['_RECEIVED']._serialized_end=601
+  _globals['_JOBNAME']._serialized_start=603
+  _globals['_JOBNAME']._serialized_end=625
+  _globals['_AGGREGATEPIECE']._serialized_start=627
+  _globals['_AGGREGATEPIECE']._serialized_end=704
+  _globals['_CHUNK']._serialized_start=706
+  _globals['_CHUNK']._serialized_end=727
+  _globals['_REPORTREQUEST']._serialized_start=729
+  _globals['_REPORTREQUEST']._serialized_end=778
+  _globals['_MEMBERSHIP']._serialized_start=781
+  _globals['_MEMBERSHIP']._serialized_end=980
+  _globals['_SITES']._serialized_start=983
+  _globals['_SITES']._serialized_end=1335
+  _globals['_JOBS']._serialized_start=1338
+  _globals['_JOBS']._serialized_end=1726
 # @@protoc_insertion_point(module_scope)

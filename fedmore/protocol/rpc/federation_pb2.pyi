@@ -206,27 +206,58 @@ Global___Notice: _TypeAlias = Notice  # noqa: Y015
 class UploadPart(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    TICKET_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
-    ticket: _builtins.str
-    """In the first part only: the ticket of the instruction, and the bytes that will follow."""
+    OFFSET_FIELD_NUMBER: _builtins.int
+    EDITION_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The first part has all but the data, and the others have only that."""
     size: _builtins.int
+    """Of the whole upload."""
     data: _builtins.bytes
+    offset: _builtins.int
+    edition: _builtins.str
+    """Random for each sealing, so that two are never spliced."""
+    receipt: _builtins.bytes
+    """Only of a model that is no part of a sum."""
     def __init__(
         self,
         *,
-        ticket: _builtins.str = ...,
+        name: _builtins.str = ...,
         size: _builtins.int = ...,
         data: _builtins.bytes = ...,
+        offset: _builtins.int = ...,
+        edition: _builtins.str = ...,
+        receipt: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "size", b"size", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "edition", b"edition", "name", b"name", "offset", b"offset", "receipt", b"receipt", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UploadPart: _TypeAlias = UploadPart  # noqa: Y015
+
+@_typing.final
+class Received(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIZE_FIELD_NUMBER: _builtins.int
+    size: _builtins.int
+    def __init__(
+        self,
+        *,
+        size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Received: _TypeAlias = Received  # noqa: Y015
 
 @_typing.final
 class JobName(_message.Message):
@@ -248,26 +279,32 @@ class JobName(_message.Message):
 Global___JobName: _TypeAlias = JobName  # noqa: Y015
 
 @_typing.final
-class AggregateName(_message.Message):
+class AggregatePiece(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     identity: _builtins.str
+    offset: _builtins.int
+    size: _builtins.int
     def __init__(
         self,
         *,
         job: _builtins.str = ...,
         identity: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "job", b"job", "offset", b"offset", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___AggregateName: _TypeAlias = AggregateName  # noqa: Y015
+Global___AggregatePiece: _TypeAlias = AggregatePiece  # noqa: Y015
 
 @_typing.final
 class Chunk(_message.Message):

@@ -201,14 +201,19 @@ class SitesStub:
                 request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Greeting.SerializeToString,
                 response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Notice.FromString,
                 _registered_method=True)
+        self.Apply = channel.unary_unary(
+                '/fedmore.rpc.Sites/Apply',
+                request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+                response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.FromString,
+                _registered_method=True)
         self.Upload = channel.stream_unary(
                 '/fedmore.rpc.Sites/Upload',
                 request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.UploadPart.SerializeToString,
-                response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
+                response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Received.FromString,
                 _registered_method=True)
         self.Download = channel.unary_stream(
                 '/fedmore.rpc.Sites/Download',
-                request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.AggregateName.SerializeToString,
+                request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.AggregatePiece.SerializeToString,
                 response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.FromString,
                 _registered_method=True)
         self.Brief = channel.unary_unary(
@@ -234,15 +239,23 @@ class SitesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Apply(self, request, context):
+        """Takes fedmore.protocol.groups.Application, and gives Standing once there is news.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Upload(self, request_iterator, context):
-        """Sealed data, which counts once it is whole and on disk.
+        """A piece of a site's masked words. They count once they are whole and on disk.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Download(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """It ends early at the end of the aggregate.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -269,14 +282,19 @@ def add_SitesServicer_to_server(servicer, server):
                     request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Greeting.FromString,
                     response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Notice.SerializeToString,
             ),
+            'Apply': grpc.unary_unary_rpc_method_handler(
+                    servicer.Apply,
+                    request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.FromString,
+                    response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+            ),
             'Upload': grpc.stream_unary_rpc_method_handler(
                     servicer.Upload,
                     request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.UploadPart.FromString,
-                    response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
+                    response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Received.SerializeToString,
             ),
             'Download': grpc.unary_stream_rpc_method_handler(
                     servicer.Download,
-                    request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.AggregateName.FromString,
+                    request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.AggregatePiece.FromString,
                     response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.SerializeToString,
             ),
             'Brief': grpc.unary_unary_rpc_method_handler(
@@ -329,6 +347,33 @@ class Sites:
             _registered_method=True)
 
     @staticmethod
+    def Apply(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedmore.rpc.Sites/Apply',
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Upload(request_iterator,
             target,
             options=(),
@@ -344,7 +389,7 @@ class Sites:
             target,
             '/fedmore.rpc.Sites/Upload',
             fedmore_dot_protocol_dot_rpc_dot_federation__pb2.UploadPart.SerializeToString,
-            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Received.FromString,
             options,
             channel_credentials,
             insecure,
@@ -370,7 +415,7 @@ class Sites:
             request,
             target,
             '/fedmore.rpc.Sites/Download',
-            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.AggregateName.SerializeToString,
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.AggregatePiece.SerializeToString,
             fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.FromString,
             options,
             channel_credentials,

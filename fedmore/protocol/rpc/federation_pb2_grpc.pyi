@@ -88,9 +88,12 @@ class SitesStub:
     def __new__(cls, channel: _aio.Channel) -> SitesAsyncStub: ...
     Attend: _grpc.StreamStreamMultiCallable[_federation_pb2.Greeting, _federation_pb2.Notice]
     """Open for as long as the agent runs. Each beat is answered with a notice."""
-    Upload: _grpc.StreamUnaryMultiCallable[_federation_pb2.UploadPart, _federation_pb2.Empty]
-    """Sealed data, which counts once it is whole and on disk."""
-    Download: _grpc.UnaryStreamMultiCallable[_federation_pb2.AggregateName, _federation_pb2.Chunk]
+    Apply: _grpc.UnaryUnaryMultiCallable[_federation_pb2.Document, _federation_pb2.Document]
+    """Takes fedmore.protocol.groups.Application, and gives Standing once there is news."""
+    Upload: _grpc.StreamUnaryMultiCallable[_federation_pb2.UploadPart, _federation_pb2.Received]
+    """A piece of a site's masked words. They count once they are whole and on disk."""
+    Download: _grpc.UnaryStreamMultiCallable[_federation_pb2.AggregatePiece, _federation_pb2.Chunk]
+    """It ends early at the end of the aggregate."""
     Brief: _grpc.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Document]
     """Gives fedmore.protocol.status.JobBrief."""
     Announce: _grpc.UnaryUnaryMultiCallable[_federation_pb2.Document, _federation_pb2.Empty]
@@ -103,9 +106,12 @@ class SitesAsyncStub(SitesStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attend: _aio.StreamStreamMultiCallable[_federation_pb2.Greeting, _federation_pb2.Notice]  # type: ignore[assignment]
     """Open for as long as the agent runs. Each beat is answered with a notice."""
-    Upload: _aio.StreamUnaryMultiCallable[_federation_pb2.UploadPart, _federation_pb2.Empty]  # type: ignore[assignment]
-    """Sealed data, which counts once it is whole and on disk."""
-    Download: _aio.UnaryStreamMultiCallable[_federation_pb2.AggregateName, _federation_pb2.Chunk]  # type: ignore[assignment]
+    Apply: _aio.UnaryUnaryMultiCallable[_federation_pb2.Document, _federation_pb2.Document]  # type: ignore[assignment]
+    """Takes fedmore.protocol.groups.Application, and gives Standing once there is news."""
+    Upload: _aio.StreamUnaryMultiCallable[_federation_pb2.UploadPart, _federation_pb2.Received]  # type: ignore[assignment]
+    """A piece of a site's masked words. They count once they are whole and on disk."""
+    Download: _aio.UnaryStreamMultiCallable[_federation_pb2.AggregatePiece, _federation_pb2.Chunk]  # type: ignore[assignment]
+    """It ends early at the end of the aggregate."""
     Brief: _aio.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Document]  # type: ignore[assignment]
     """Gives fedmore.protocol.status.JobBrief."""
     Announce: _aio.UnaryUnaryMultiCallable[_federation_pb2.Document, _federation_pb2.Empty]  # type: ignore[assignment]
@@ -123,19 +129,28 @@ class SitesServicer(metaclass=_abc_1.ABCMeta):
         """Open for as long as the agent runs. Each beat is answered with a notice."""
 
     @_abc_1.abstractmethod
+    def Apply(
+        self,
+        request: _federation_pb2.Document,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.Document, _abc.Awaitable[_federation_pb2.Document]]:
+        """Takes fedmore.protocol.groups.Application, and gives Standing once there is news."""
+
+    @_abc_1.abstractmethod
     def Upload(
         self,
         request_iterator: _MaybeAsyncIterator[_federation_pb2.UploadPart],
         context: _ServicerContext,
-    ) -> _typing.Union[_federation_pb2.Empty, _abc.Awaitable[_federation_pb2.Empty]]:
-        """Sealed data, which counts once it is whole and on disk."""
+    ) -> _typing.Union[_federation_pb2.Received, _abc.Awaitable[_federation_pb2.Received]]:
+        """A piece of a site's masked words. They count once they are whole and on disk."""
 
     @_abc_1.abstractmethod
     def Download(
         self,
-        request: _federation_pb2.AggregateName,
+        request: _federation_pb2.AggregatePiece,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_federation_pb2.Chunk], _abc.AsyncIterator[_federation_pb2.Chunk]]: ...
+    ) -> _typing.Union[_abc.Iterator[_federation_pb2.Chunk], _abc.AsyncIterator[_federation_pb2.Chunk]]:
+        """It ends early at the end of the aggregate."""
 
     @_abc_1.abstractmethod
     def Brief(

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fedmore.more.eigen import Program
-from site_agent.seal.layout import Layout
+from site_agent.seal.layout import GRADIENT
 from site_agent.training.strategies.base import FedAvg
 from tasks.base import Task, Tensors
 
@@ -77,10 +77,8 @@ class Scaffold(FedAvg):
     """
 
     vectors = (CONTROL,)
+    coding = GRADIENT
     own_rounds_kept = 3
-
-    def extend(self, layout: Layout) -> Layout:
-        return layout.with_gradient(CONTROL, self._size)
 
     def program(self) -> Program:
         return _Steered(self.task, self._steer, (CORRECTION, RATES))

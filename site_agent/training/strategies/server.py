@@ -19,7 +19,7 @@ class FedAvgM(FedAvg):
         settings, previous = self.task.settings, self._flatten(shared)
         momentum = settings.server_momentum * shared[MOMENTUM] + self._flatten(trained) - previous
         stepped = previous + (settings.server_learning_rate or 1) * momentum
-        return trained | self._unflatten(stepped) | {MOMENTUM: momentum}, {}
+        return trained | self._as_weights(stepped) | {MOMENTUM: momentum}, {}
 
 
 class FedAdam(FedAvg):
@@ -43,4 +43,4 @@ class FedAdam(FedAvg):
         rate = settings.server_learning_rate or min(10 * settings.learning_rate, 0.1)
         rate *= math.sqrt(1 - BETA_2**steps) / (1 - beta_1**steps)
         stepped = mean[PREVIOUS] + rate * momentum / (scale + TAU)
-        return mean | self._unflatten(stepped) | {MOMENTUM: momentum, SCALE: scale}
+        return mean | self._as_weights(stepped) | {MOMENTUM: momentum, SCALE: scale}

@@ -1,6 +1,6 @@
 import pytest
 
-from coordinator.rounds.quorum import holds_enough, largest_group
+from coordinator.rounds.quorum import largest_group
 
 
 @pytest.mark.parametrize(
@@ -15,10 +15,3 @@ from coordinator.rounds.quorum import holds_enough, largest_group
 )
 def test_a_group_meets_the_quorum_and_each_minimum(minimums, quorum, group):
     assert largest_group(minimums, quorum) == list(group)
-
-
-def test_a_group_holds_a_tenth_of_the_samples_however_they_were_rounded():
-    # Two sites of 8 beside one of 142 hold a tenth. Beside one of 147 they do not.
-    assert holds_enough("ab", {"a": 10, "b": 10, "c": 140})
-    assert not holds_enough("ab", {"a": 10, "b": 10, "c": 145})
-    assert holds_enough("ab", {"a": 0, "b": 0})

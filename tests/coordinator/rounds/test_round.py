@@ -5,9 +5,9 @@ from itertools import pairwise
 import pytest
 
 from coordinator.rounds.ports import JobFailedError, JobInterruptedError
-from coordinator.rounds.updates import collect_updates, invite
+from coordinator.rounds.sums import Round, Sums
 from fedmore.errors import Cause
-from fedmore.protocol.messages import Refusal, Summarise
+from fedmore.protocol.messages import Refusal, Summarise, Uploaded
 from fedmore.protocol.status import State
 from tests.support.fakes import FakeFederation, Site, StuckError
 
@@ -16,9 +16,12 @@ def one_round(federation):
     """Those whose updates are added, and why each other site is left out."""
     participants = federation.participants
     sites = participants.wait_for_quorum()
-    instructions = invite(participants, sites, Summarise)
-    group = collect_updates(participants, federation, "training", sites, instructions)
-    return "".join(group), participants.left_out(group, sites)
+    instructions = {site: participants.instruct(Summarise) for site in sites}
+    this = Round(job="job", number=0, parent=None, invited=sites, key_fingerprint="", started_at=0)
+    with federation.sums.gather(
+        participants, "training", instructions, Uploaded, participants.quorum, of=this
+    ) as found:
+        return "".join(found.uploads), participants.left_out(found.uploads, sites)
 
 
 def refusal(cause):
@@ -42,9 +45,8 @@ def test_with_its_quorum_it_ends_at_the_deadline():
     [
         (3, Site(), Site(500)),
         (2, Site(min_sites=3), Site(500)),
-        (2, Site(), Site(500, samples=5000)),
     ],
-    ids=["the quorum", "a site's minimum", "a tenth of the samples"],
+    ids=["the quorum", "a site's minimum"],
 )
 def test_it_waits_past_the_deadline_for_what_a_sum_needs(quorum, fast, slow):
     sites = {"a": fast, "b": Site(), "c": slow}
@@ -69,9 +71,51 @@ def test_past_the_deadline_a_newcomer_stands_in_for_a_slow_site():
     assert one_round(federation)[0] == "ac"
 
 
-def test_an_update_of_another_size_is_left_out():
-    federation = FakeFederation({"a": Site(), "b": Site(words=9), "c": Site()}, quorum=2)
+@pytest.mark.parametrize("odd", [{"words": 9}, {"layout": "another"}])
+def test_an_update_of_another_size_is_left_out_and_releases_nothing(odd):
+    federation = FakeFederation(sites := {"a": Site(), "b": Site(**odd), "c": Site()}, quorum=2)
     assert one_round(federation) == ("ac", {"b": "The site's reply makes no sense."})
+    assert [len(site.released) for site in sites.values()] == [1, 0, 1]
+
+
+def test_the_others_make_a_new_group_without_a_member_whose_words_are_late():
+    sites = {"a": Site(), "b": Site(), "c": Site(seconds_to_upload=500)}
+    federation = FakeFederation(sites, quorum=2, deadline_seconds=60)
+    assert one_round(federation) == ("ab", {"c": "It missed the deadline."})
+    assert federation.time == pytest.approx(61, abs=0.3)
+    assert [(len(s.uploads), len(s.released)) for s in sites.values()] == [(2, 1), (2, 1), (1, 0)]
+
+
+@pytest.mark.parametrize(("quorum", "group", "uploads"), [(2, "ab", 2), (3, "abc", 1)])
+def test_a_member_that_loses_its_link_is_waited_for_only_if_it_is_needed(quorum, group, uploads):
+    sites = {"a": Site(), "b": Site(), "c": Site(seconds_to_upload=10)}
+    sites["c"].connected_until, sites["c"].back_at = 5, 100
+    assert one_round(FakeFederation(sites, quorum=quorum))[0] == group
+    assert len(sites["a"].uploads) == uploads
+
+
+def test_a_member_that_never_returns_ends_the_group_and_nobody_releases():
+    sites = {"a": Site(), "b": Site(), "c": Site(seconds_to_upload=10)}
+    sites["c"].connected_until = 5
+    assert one_round(federation := FakeFederation(sites))[0] == ""
+    assert federation.time == pytest.approx(605, abs=0.3)
+    assert not any(site.released for site in sites.values())
+
+
+@pytest.mark.parametrize(("back_at", "group"), [(20, "abc"), (9000, "")])
+def test_a_restarted_coordinator_finishes_a_group_whose_words_are_whole(back_at, group):
+    sites = {"a": Site(), "b": Site(seconds_to_upload=2), "c": Site()}
+    sites["c"].connected_until, sites["c"].back_at = 2, back_at
+    federation = FakeFederation(sites)
+    federation.on_tick = lambda: federation.time == 10 and federation.activity.interrupted.set()
+    with pytest.raises(JobInterruptedError):
+        one_round(federation)
+    assert [len(site.released) for site in sites.values()] == [1, 1, 0]
+    federation.sums = Sums(federation.inbox, federation, federation)
+    with federation.sums.finish(lambda kept: kept.job == "job", federation.sleep) as found:
+        assert "".join(found[1] if found else "") == group
+    assert (federation.inbox.words, federation.inbox.note()) == ({}, None)
+    assert all(len(site.uploads) == 1 for site in sites.values())
 
 
 def test_a_job_short_of_its_quorum_waits_and_says_why():
@@ -125,13 +169,13 @@ def test_an_offer_that_stops_fitting_in_mid_job_only_makes_it_wait():
         one_round(federation)
 
 
-def test_a_changed_key_fails_a_job_that_has_an_aggregate():
+def test_a_job_goes_on_under_the_key_that_most_sites_have_changed_to():
     federation = FakeFederation(sites := {"a": Site(), "b": Site()}, quorum=2)
     one_round(federation)
     federation.participants.note_commit()
     sites["a"].key_fingerprint = sites["b"].key_fingerprint = "another"
-    with pytest.raises(JobFailedError, match="changed their shared key"):
-        one_round(federation)
+    assert one_round(federation)[0] == "ab"
+    assert federation.participants.key_fingerprint == "another"
 
 
 def test_a_cancelled_job_asks_nobody():

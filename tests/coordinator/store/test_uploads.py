@@ -6,69 +6,81 @@ from fedmore.errors import DamagedError, RefusalError
 from fedmore.protocol.limits import MAX_UPLOAD_BYTES
 from fedmore.protocol.sealed import Sealed
 
-
-def sealed(words=10, receipts=1):
-    return b"".join(Sealed((b"receipt",) * receipts, np.ones(words, np.uint32)).chunks())
-
-
-UPDATE = sealed()
+WORDS = np.arange(10, dtype=np.uint32).tobytes()
 
 
 @pytest.fixture
 def spool(tmp_path):
     spool = Uploads(tmp_path / "spool")
-    with spool.expecting({"north": "ticket"}, word_count=10):
+    with spool.expecting({"north": "name"}, most_words=10):
         yield spool
     assert not list((tmp_path / "spool").iterdir())
 
 
-def test_an_upload_sent_twice_is_there_once(spool):
-    for _ in range(2):
-        spool.receive("north", "ticket", len(UPDATE), [UPDATE[:9], UPDATE[9:]])
-    assert [path.read_bytes() for path in spool.path("ticket").parent.iterdir()] == [UPDATE]
+def send(spool, start, end, edition="one", content=WORDS):
+    return spool.receive("north", "name", edition, len(WORDS), start, [content[start:end]])
 
 
-@pytest.mark.parametrize(
-    ("size", "content"),
-    [
-        (len(UPDATE), UPDATE[:-4]),
-        (len(UPDATE), UPDATE + b"more"),
-        (len(UPDATE) - 4, UPDATE[:-4]),
-        (len(sealed(words=11)), sealed(words=11)),
-        (len(sealed(receipts=2)), sealed(receipts=2)),
-    ],
-    ids=["partial", "too long", "short of its header", "another model", "a sum"],
-)
-def test_what_is_not_one_whole_update_does_not_count(spool, size, content):
+def whole(spool):
+    spool.add_receipt("name", b"receipt")
+    return Sealed.from_bytes(spool.sum_of(["name"])).words.tobytes()
+
+
+def test_pieces_may_repeat_and_overlap_and_leave_no_gap(spool):
+    pieces = [(0, 9), (0, 9), (20, 30), (0, 0), (5, 22), (22, 39)]
+    assert [send(spool, *piece) for piece in pieces] == [9, 9, 9, 9, 22, 39]
+    assert spool.word_count("name") is None
+    assert (send(spool, 39, 40), spool.word_count("name"), whole(spool)) == (40, 10, WORDS)
+
+
+def test_two_sealings_are_never_spliced(spool):
+    send(spool, 0, 20, content=bytes(40))
+    assert send(spool, 20, 40, edition="two") == 0
+    assert (send(spool, 0, 40, edition="two"), whole(spool)) == (40, WORDS)
+
+
+@pytest.mark.parametrize(("size", "content"), [(36, WORDS), (39, WORDS[:39])])
+def test_what_is_too_long_or_not_words_does_not_count(spool, size, content):
     with pytest.raises(DamagedError):
-        spool.receive("north", "ticket", size, [content])
-    assert not spool.path("ticket").exists()
+        spool.receive("north", "name", "one", size, 0, [content])
+    assert spool.word_count("name") is None
 
 
-@pytest.mark.parametrize(("site", "ticket"), [("south", "ticket"), ("north", "../other")])
-def test_a_ticket_serves_its_own_site_only(spool, site, ticket):
+@pytest.mark.parametrize(("site", "name"), [("south", "name"), ("north", "../other")])
+def test_a_name_serves_its_own_site_only(spool, site, name):
     with pytest.raises(RefusalError, match="No such upload"):
-        spool.receive(site, ticket, len(UPDATE), [UPDATE])
+        spool.receive(site, name, "one", len(WORDS), 0, [WORDS])
 
 
-@pytest.mark.parametrize(("word_count", "size"), [(10, 10**7), (None, MAX_UPLOAD_BYTES + 1)])
-def test_an_upload_past_the_limit_is_refused_before_it_is_read(tmp_path, word_count, size):
-    spool, chunks = Uploads(tmp_path), iter([UPDATE])
-    with spool.expecting({"north": "t"}, word_count), pytest.raises(RefusalError, match="limit"):
-        spool.receive("north", "t", size, chunks)
-    assert list(chunks) == [UPDATE]
+@pytest.mark.parametrize(("most_words", "size"), [(10, 44), (None, MAX_UPLOAD_BYTES + 4)])
+def test_an_upload_past_the_limit_is_refused_before_it_is_read(tmp_path, most_words, size):
+    spool, chunks = Uploads(tmp_path), iter([WORDS])
+    with spool.expecting({"north": "t"}, most_words), pytest.raises(RefusalError, match="limit"):
+        spool.receive("north", "t", "one", size, 0, chunks)
+    assert list(chunks) == [WORDS]
 
 
-def test_an_upload_that_outlasts_its_round_enters_no_other(tmp_path):
-    spool = Uploads(tmp_path)
-    first, second = (spool.expecting({"north": ticket}, 10) for ticket in ("first", "second"))
+def test_an_upload_that_outlasts_its_group_enters_no_other(tmp_path):
+    (spool := Uploads(tmp_path)).expect({"north": "first"}, 10, durable=True)
 
     def straddling():
-        yield UPDATE
-        first.__exit__(None, None, None)
-        second.__enter__()
+        yield WORDS[:20]
+        spool.close(["first"])
+        spool.expect({"north": "second"}, 10, durable=True)
+        yield WORDS[20:]
 
-    first.__enter__()
     with pytest.raises(RefusalError, match="No such upload"):
-        spool.receive("north", "first", len(UPDATE), straddling())
+        spool.receive("north", "first", "one", len(WORDS), 0, straddling())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_noted", [True, False])
+def test_only_a_group_with_a_note_outlasts_a_restart(tmp_path, is_noted):
+    (spool := Uploads(tmp_path)).expect({"north": "name"}, 10, durable=True)
+    send(spool, 0, 40)
+    spool.add_receipt("name", b"receipt")
+    if is_noted:
+        spool.keep_note("note")
+    again = Uploads(tmp_path)
+    expected = ("note", 10, b"receipt") if is_noted else (None, None, None)
+    assert (again.note(), again.word_count("name"), again.receipt("name")) == expected

@@ -66,7 +66,7 @@ def spellings(secret):
 def test_the_result_document(result, out):
     (first,) = result["rounds"]
     assert (result["parameters"], first["round"], first["sites"]) == (530_561, 1, SITES)
-    assert 0 < first["upload_bytes"] - 8 * 530_561 < 1000
+    assert 0 < first["upload_bytes"] - 4 * 530_561 < 1000
     assert result["synthetic"]
     assert json.loads((out / "result.json").read_text()) == result
 
@@ -138,7 +138,7 @@ def test_nothing_at_the_coordinator_correlates_with_the_weights(result, out, mod
     files = stored(out / "federation" / "coordinator")
     assert {path.suffix for path, data in files.items() if len(data) > len(weights)} == {".sealed"}
     for content in (data for path, data in files.items() if path.suffix == ".sealed"):
-        words = np.frombuffer(content[-8 * len(weights) :], "<i4").reshape(-1, 2)
+        words = np.frombuffer(content[-4 * len(weights) :], "<i4").reshape(-1, 1)
         correlations = np.corrcoef(weights, words.T)[0, 1:]
         assert np.abs(correlations).max() < 6 / len(weights) ** 0.5
 

@@ -1,17 +1,16 @@
 import pytest
 
 from fedmore.audit import AUDIT_FILE
-from fedmore.errors import Cause, RefusalError, SealError
+from fedmore.errors import Cause, RefusalError
 from fedmore.protocol.messages import LaterEvaluation, Prepare
 from fedmore.protocol.settings import Aggregate, JobSettings
 from fedmore.system.home import write_settings
 from site_agent.home import SiteHome
 from site_agent.policy import admission, contributions
 from site_agent.policy.secrets import Secrets
-from site_agent.seal.counts import Counts
+from site_agent.seal.receipt import Kind
 from site_agent.settings import DataSource, SiteSettings
 from site_agent.storage.vault import Vault
-from tests.support.sealing import contribution
 
 SETTINGS = SiteSettings(coordinator="host:1")
 
@@ -86,32 +85,10 @@ def test_only_a_new_question_counts_and_an_approved_one_is_free_afterwards(home)
         assert admit(home, job, folds=4, fold=1).settings.folds == 4
 
 
-@pytest.mark.parametrize(
-    ("counts", "cause"),
-    [
-        ({"north": 21, "south": 20, "west": 20}, Cause.STALE),
-        ({"east": 20, "south": 20, "west": 20}, Cause.STALE),
-        ({"north": 20, "south": 20}, Cause.POLICY),
-    ],
-)
-def test_a_round_that_does_not_fit_is_declined(counts, cause):
-    contributions.require_place({"north": 20, "south": 1, "west": 9}, "north", 20, SETTINGS)
-    assert cause_of(contributions.require_place, counts, "north", 20, SETTINGS) == cause
-
-
 def test_no_round_follows_the_last():
     job = JobSettings(task="any", rounds=5)
     contributions.require_another_round(aggregate(4), job)
     assert cause_of(contributions.require_another_round, aggregate(5), job) == Cause.SETTINGS
-
-
-def test_a_sealed_count_shows_no_size_and_serves_one_site_and_job(key):
-    counts = Counts(key, "job", "digest")
-    sealed = counts.seal("north", 7)
-    assert len(sealed) == len(counts.seal("north", 7_000_000))
-    assert counts.open({"north": sealed}) == {"north": 7}
-    assert cause_of(counts.open, {"south": sealed}) == Cause.STALE
-    assert cause_of(Counts(key, "other", "digest").open, {"north": sealed}) == Cause.STALE
 
 
 @pytest.mark.parametrize(
@@ -120,9 +97,8 @@ def test_a_sealed_count_shows_no_size_and_serves_one_site_and_job(key):
 )
 def test_a_sum_is_held_to_the_jobs_quorum_and_sites(sites, reason):
     job = JobSettings(task="any", sites="a,b,c,d", evaluation_sites="e")
-    contributions.require_jobs_sites([contribution(site, 1, 3) for site in "abd"], job)
-    with pytest.raises(SealError, match=reason):
-        contributions.require_jobs_sites([contribution(site, 1, 3) for site in sites], job)
+    assert contributions.objection_to("abd", job, Kind.UPDATE) is None
+    assert reason in contributions.objection_to(sites, job, Kind.UPDATE)
 
 
 def test_sites_have_secrets_of_their_own_and_one_initial_seed(tmp_path, key):

@@ -7,14 +7,14 @@ import torch
 from fedmore import totals as kinds
 from fedmore.errors import SealError
 from fedmore.protocol.figures import flattened
-from fedmore.protocol.sealed import add_in_memory
 from site_agent.policy.publishing import publish, releasable, strictest
 from site_agent.seal.receipt import Contribution, Kind, Subject, Thresholds
-from site_agent.seal.totals import open_totals, seal_totals
+from site_agent.seal.totals import draft_totals, open_totals
 from site_agent.training import scoring
 from site_agent.training.scoring import Part
 from site_agent.training.trainer import local_statistics
 from tasks.registry import load_task
+from tests.support.sealing import add, seal_together
 
 RULES = Thresholds(min_samples=10, min_cell=3, exact=False)
 SUBJECT = Subject(kind=Kind.TOTALS, job="job", settings_digest="digest", round=0)
@@ -36,8 +36,14 @@ KINDS = {
 }
 
 
-def sealed(key, totals, site, of="model/test", min_sites=1):
-    return seal_totals(key, totals, SUBJECT, Contribution.of_totals(site, of, min_sites, RULES))
+def sealed(key, each, of="model/test"):
+    parts = (Contribution(site=f"site-{n}", parent=of, thresholds=RULES) for n in range(len(each)))
+    drafts = [draft_totals(key, t, SUBJECT, part) for t, part in zip(each, parts, strict=True)]
+    return seal_together(drafts)
+
+
+def added(parts):
+    return b"".join(add(parts).chunks())
 
 
 def test_these_tests_cover_every_kind():
@@ -47,7 +53,7 @@ def test_these_tests_cover_every_kind():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_sealed_sum_gives_the_plain_sums_figures_rounded(key, kind):
     parts = [KINDS[kind]() for _ in range(3)]
-    content = add_in_memory(sealed(key, part, f"site-{n}") for n, part in enumerate(parts))
+    content = added(sealed(key, parts))
     opened, _ = open_totals(key, parts[0].form, content, SUBJECT)
     for name, sums in kinds.pool(parts).arrays().items():
         assert opened.arrays()[name] == pytest.approx(sums, rel=1e-12, abs=0)
@@ -61,12 +67,12 @@ def test_a_sealed_sum_gives_the_plain_sums_figures_rounded(key, kind):
 
 def test_totals_open_only_in_the_sum_and_form_that_their_sites_meant(key):
     totals = KINDS["binary"]()
-    north, south = sealed(key, totals, "north", min_sites=2), sealed(key, totals, "south")
+    (north, south), (_, other) = (sealed(key, [totals] * 2, of) for of in ("one/test", "two/test"))
     for content, form, reason in [
-        (north, totals.form, "too few sites"),
-        (add_in_memory([north, north]), totals.form, "counted twice"),
-        (add_in_memory([north, sealed(key, totals, "west", "other/test")]), totals.form, "parents"),
-        (add_in_memory([north, south]), KINDS["risk"]().form, "another model"),
+        (added([north]), totals.form, "too few sites"),
+        (added([north, north]), totals.form, "counted twice"),
+        (added([north, other]), totals.form, "parents"),
+        (added([north, south]), KINDS["risk"]().form, "another model"),
     ]:
         with pytest.raises(SealError, match=reason):
             open_totals(key, form, content, SUBJECT)
@@ -127,11 +133,15 @@ class Rows:
     def __init__(self, rows):
         self.patients = lambda split: [patient for patient, *_ in rows]
         values = torch.tensor([values for _, *values in rows])
-        self.stacked = lambda split: {"values": values, "present": values != 0}
+        self.stacked = lambda split: {
+            "values": values,
+            "present": values != 0,
+            "target": values[:, :1] * 0,
+        }
 
 
 def test_a_columns_statistic_needs_enough_patients_with_a_value():
     task = load_task({"task": "risk", "columns": "age,rare"})
     data = Rows([("a", 2.0, 7.0), ("b", 2.0, 0.0), ("a", 2.0, 7.0), ("c", 2.0, 0.0)])
-    assert local_statistics(task, data, fewest=2).tolist() == [1, 0, 2, 0, 4, 0]
-    assert local_statistics(task, data, fewest=1).tolist() == [1, 0.5, 2, 3.5, 4, 24.5]
+    assert local_statistics(task, data, fewest=2).tolist() == [1, 0, 2, 0, 4, 0, 1]
+    assert local_statistics(task, data, fewest=1).tolist() == [1, 0.5, 2, 3.5, 4, 24.5, 1]

@@ -191,7 +191,8 @@ def test_predict_refuses_a_row_with_a_code_and_answers_the_others(tmp_path):
     good, coded, worded = task.predict(
         lambda inputs: task.infer(model, inputs), [write(tmp_path / "b.csv", rows)]
     )
-    assert (good["risk"], type(coded), type(worded)) == (0.5, Unusable, Unusable)
+    assert good["risk"] == pytest.approx(np.mean(cohort()["label"]))
+    assert (type(coded), type(worded)) == (Unusable, Unusable)
     assert "line 3: the lactate -999 looks like a code" in coded.reason
     rows = {"age": [-1, *range(50, 56)], "sodium": [140] * 7, "lactate": range(4, 11)}
     near, *others = task.predict(lambda x: task.infer(model, x), [write(tmp_path / "c.csv", rows)])
