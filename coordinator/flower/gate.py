@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import Any
 
 import grpc
-from flwr.app import Message
+from flwr.app import Error, Message
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2, message_pb2
 from flwr.supercore.inflatable.inflatable_object import InflatableObject
@@ -22,10 +22,14 @@ from coordinator.services.access import Access
 from fedmore.errors import Denial, RefusalError
 from fedmore.identity import Role
 from fedmore.protocol.envelope import unwrap, wrap
+from fedmore.protocol.messages import Uploaded
 from fedmore.protocol.rpc.options import PULL_SECONDS
 
 _CONFIRM_SECONDS = 2.5
 """How long a revoked site may be left waiting for work that it will not get."""
+BARE_REPLY = 0
+"""The code of an error that only carries a reply. The SuperLink's own have others."""
+_BARE = {"", Uploaded().model_dump_json()}
 
 
 @dataclass
@@ -54,7 +58,10 @@ class Exchange:
         """The reply is made anew here, so a site sets none of its metadata, not even the time."""
         with self._lock:
             if not self.answered:
-                self.node.push(Message(wrap(json, self.message_id), reply_to=self.instruction()))
+                # Content costs the SuperLink two more calls, and Flower's only message without any
+                # is an error. So a reply with nothing to say travels as one.
+                body = Error(BARE_REPLY, json) if json in _BARE else wrap(json, self.message_id)
+                self.node.push(Message(body, reply_to=self.instruction()))
                 self.answered = True
                 self.finished.put(self)
 

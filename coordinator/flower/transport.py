@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from pydantic import ValidationError
 
-from coordinator.flower.gate import Exchange, Gate
+from coordinator.flower.gate import BARE_REPLY, Exchange, Gate
 from coordinator.flower.node import Node
 from coordinator.flower.superlink import LinkError, SuperLink
 from coordinator.rounds.ports import UNINTELLIGIBLE, Collect
@@ -103,7 +103,8 @@ class FlowerTransport:
         replies = {
             sites[message.metadata.reply_to_message_id]: _parse(message)
             for message in messages
-            if message.metadata.reply_to_message_id in sites and message.has_content()
+            if message.metadata.reply_to_message_id in sites
+            and (message.has_content() or message.error.code == BARE_REPLY)
         }
         if len(replies) != len(sites):
             raise LinkError("The SuperLink has lost a reply.")
@@ -112,6 +113,7 @@ class FlowerTransport:
 
 def _parse(message: Message) -> Reply:
     try:
-        return REPLY.validate_json(unwrap(message))
+        json = unwrap(message) if message.has_content() else message.error.reason
+        return REPLY.validate_json(json or "")
     except ValidationError:
         return UNINTELLIGIBLE

@@ -1,6 +1,7 @@
 """The federation's shared key, from which every other key is derived."""
 
 import secrets
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import numpy as np
@@ -54,6 +55,15 @@ class Keystream:
         values = np.empty(count, dtype)
         self._aes.update_into(_zeros(values.nbytes), values.view(np.uint8).data)
         return values
+
+
+def take_each(streams: Iterable[Keystream], count: int) -> Iterator[NDArray[np.uint32]]:
+    """The next words of each stream in turn, in one array that is filled again each time."""
+    words = np.empty(count, "<u4")
+    zeros, target = _zeros(words.nbytes), words.view(np.uint8).data
+    for stream in streams:
+        stream._aes.update_into(zeros, target)
+        yield words
 
 
 def _zeros(size: int) -> bytes | memoryview:

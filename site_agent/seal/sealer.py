@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedmore.errors import SealError
-from fedmore.more.key import Keystream, SharedKey
+from fedmore.more.key import Keystream, SharedKey, take_each
 from fedmore.more.ring import RingCipher
 from fedmore.protocol.sealed import FORMAT_VERSION, Sealed
 from site_agent.seal.checks import CheckValues
@@ -110,17 +110,18 @@ class Attempt:
         )
 
         ring, checks = RingCipher(draft.key, draft.order), CheckValues(draft.key, group.name)
-        masks = [(np.add, _mask(draft.key, group.name, site, nonce))]
+        added, subtracted = [_mask(draft.key, group.name, site, nonce)], list[Keystream]()
         for other, secret in group.secrets.items():
-            stream = Keystream(secret.derive("seal/pair/words", group.name))
-            masks.append((np.add if site < other else np.subtract, stream))  # type: ignore[arg-type]
-            stream = Keystream(secret.derive("seal/pair/checks", group.name))
-            checks.mask(1 if site < other else -1, stream)
+            sign, masks = (1, added) if site < other else (-1, subtracted)
+            masks.append(Keystream(secret.derive("seal/pair/words", group.name)))
+            checks.mask(sign, Keystream(secret.derive("seal/pair/checks", group.name)))
         for block in _blocks(words):
             checks.add(block.view(np.int32))
             ring.encrypt(block.reshape(draft.order, -1))
-            for apply, mask in masks:
-                apply(block, mask.take(len(block), "<u4"), out=block)
+            for mask in take_each(added, len(block)):
+                block += mask
+            for mask in take_each(subtracted, len(block)):
+                block -= mask
 
         receipt = Receipt(
             subject=draft.subject,
@@ -166,8 +167,8 @@ def open_sum(
     words = np.empty_like(unverified.words)
     for block, masked in zip(_blocks(words), _blocks(unverified.words), strict=True):
         block[:] = masked
-        for mask in masks:
-            block -= mask.take(len(block), "<u4")
+        for mask in take_each(masks, len(block)):
+            block -= mask
         ring.decrypt(block.reshape(order, -1))
         checks.add(block.view(np.int32))
     checks.require_stated(receipts)
