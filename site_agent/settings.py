@@ -112,7 +112,8 @@ class SiteSettings(MemberSettings):
     """For simulated sites: figures and counts are not rounded."""
     min_sites: Annotated[int | Literal["all"], PlainValidator(_number_of_sites)] = 3
     """The fewest sites that this site's update may be summed with, itself included. With 2, each
-    of the two can work out the other's update. With "all", it is every site that a job names."""
+    of the two can work out the other's update. With "all", it is every site that a job names,
+    and 3 at least."""
     require_approval: bool = False
     """Whether each job waits for 'fedmore site approve'."""
     share_local_model: bool = False

@@ -59,6 +59,8 @@ class Gathering:
         self.is_over = self.is_complete = False
         self.misfits: set[str] = set()
         """Those whose part does not fit the others'."""
+        self.minimums: dict[str, int] = {}
+        """The fewest sites in a sum, as each site has last asked for."""
         self._tokens, self._rules = tokens, rules
         self._inbox, self._roster, self._clock = inbox, roster, clock
         self._changed = threading.Condition()
@@ -136,6 +138,7 @@ class Gathering:
         if self.group and site in self._owing(self.group, until_the_end=True):
             self._break()  # It has lost the ticket that the group has.
         agent = self._roster.connected().get(site)
+        self.minimums[site] = application.min_sites
         self._instances[site] = instance = agent.instance if agent else ""
         self._entrants[site] = Entrant(application=application, instance=instance)
 

@@ -175,6 +175,11 @@ class Participants:
         preparing = self._ready.pop(site, None) is None
         self._on_refusal(site, refusal, self._backoff.add(site, refusal, preparing))
 
+    def note_minimums(self, minimums: Mapping[str, int]) -> None:
+        """An administrator may have changed a site's `min_sites` since it got ready."""
+        for site in minimums.keys() & self._ready.keys():
+            self._ready[site] = self._ready[site].model_copy(update={"min_sites": minimums[site]})
+
     def rejects_aggregate(self, sites: Collection[str]) -> bool:
         causes = (self._activity.refusals.get(site) for site in sites)
         return any(refusal and refusal.cause == Cause.AGGREGATE for refusal in causes)
@@ -231,11 +236,12 @@ class Participants:
         return True
 
     def _has_newcomer(self, asked: Collection[str]) -> bool:
-        """Whether a site could now stand in for one that is overdue."""
+        """Whether a site could now stand in for one that is overdue.
+
+        One that has declined does not count, or slow work would start again each time it is due.
+        """
         present = self._present(self.members())
-        return any(
-            s not in asked and s not in self._ready and self._backoff.is_due(s) for s in present
-        )
+        return bool(set(present) - {*asked, *self._ready, *self._backoff.declined})
 
     def _prepare(self, sites: list[str], present: list[str]) -> None:
         already = sum(site in self._ready for site in present)

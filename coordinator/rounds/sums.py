@@ -81,6 +81,8 @@ class Sums:
             for site in sorted(gathering.misfits):
                 participants.decline(site, UNINTELLIGIBLE)
                 answers.pop(site, None)
+            if of:
+                participants.note_minimums(gathering.minimums)
             yield Gathered(_uploads_of(gathering), answers)
 
     @contextmanager

@@ -116,9 +116,10 @@ class Uploads:
 
     def add_receipt(self, name: str, receipt: bytes) -> None:
         if (upload := self._uploads.get(name)) and not upload.receipt:
+            # It counts even on a full disk, or another group could be set against this one.
+            upload.receipt = receipt
             if upload.durable:
                 write_atomically(self._path(name).with_suffix(".receipt"), receipt)
-            upload.receipt = receipt
 
     def receipt(self, name: str) -> bytes | None:
         upload = self._uploads.get(name)

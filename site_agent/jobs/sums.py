@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Callable, Sequence
 
 from fedmore.errors import Denial, RefusalError
@@ -13,7 +14,9 @@ from site_agent.network import transfer
 from site_agent.seal.sealer import Draft
 from site_agent.seal.tickets import GroupError
 
-_RELEASES_REMEMBERED = 64
+_FRESH_SECONDS = 4.0
+"""Less than any group waits for a receipt."""
+_RELEASES_REMEMBERED = 256
 
 
 class Sums:
@@ -52,14 +55,15 @@ class Sums:
             on_sending(sealed := attempt.seal(group), sites)
             self._upload(standing.upload, sealed)
             stage = self._wait(application, Stage.NAMED).stage
-            if stage == Stage.WHOLE:
+            while stage == Stage.WHOLE:
+                told_at = time.monotonic()
                 before_release()
                 self._note_release(draft, sites)
-            while stage == Stage.WHOLE:
-                release = {"known": stage, "receipt": sealed.receipts[0]}
-                stage = transfer.apply(
-                    self._connection, application.model_copy(update=release)
-                ).stage
+                # After a pause, the group may have closed, so that is asked first.
+                is_fresh = time.monotonic() < told_at + _FRESH_SECONDS
+                release = {"known": stage, "receipt": sealed.receipts[0]} if is_fresh else {}
+                request = application.model_copy(update=release)
+                stage = transfer.apply(self._connection, request).stage
 
     def _wait(self, application: Application, known: Stage) -> Standing:
         application = application.model_copy(update={"known": known})

@@ -202,6 +202,7 @@ class Worker:
     def _training_samples(self, instruction: Instruction, prepared: PreparedJob) -> int:
         if instruction.later or not prepared.trains:
             raise RefusalError(Cause.STALE, "The site only evaluates in this job.")
+        contributions.require_named_sites(prepared.settings, prepared.job.task.settings)
         patients = len(set(prepared.dataset.patients("train")))
         contributions.require_enough_to_train(patients, prepared.settings)
         return prepared.dataset.count("train")

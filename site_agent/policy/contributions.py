@@ -7,6 +7,8 @@ from fedmore.protocol.settings import Aggregate, JobSettings
 from site_agent.seal.receipt import Kind
 from site_agent.settings import SiteSettings
 
+_FEWEST_OF_ALL = 3
+
 
 def require_enough_to_train(patients: int, settings: SiteSettings) -> None:
     if patients < settings.min_samples:
@@ -29,12 +31,16 @@ def require_cross_site(job: JobSettings) -> None:
 def min_sites(settings: SiteSettings, job: JobSettings) -> int:
     if settings.min_sites != "all":
         return settings.min_sites
-    if not job.sites:
+    # The operator names the sites, and must not get below the default that way.
+    return max(len(set(filter(job.trains_at, job.sites))), _FEWEST_OF_ALL)
+
+
+def require_named_sites(settings: SiteSettings, job: JobSettings) -> None:
+    if settings.min_sites == "all" and not job.sites:
         raise RefusalError(
             Cause.POLICY,
             "The site joins only sums of all of a job's sites (min_sites). Name them in the job.",
         )
-    return len(set(filter(job.trains_at, job.sites)))
 
 
 def objection_to(sites: Collection[str], job: JobSettings, kind: Kind) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from fedmore.errors import FedmoreError
 from fedmore.protocol.messages import COUNT_STEP
+from site_agent.policy.contributions import min_sites
 from site_agent.policy.offers import require_data_set, trains_on
 from site_agent.settings import SiteSettings
 from site_agent.storage.ledger import Entry
@@ -43,8 +44,7 @@ def explain(entry: Entry, settings: SiteSettings, site: str) -> Iterator[str]:
 
 
 def _leaving(job: TaskSettings, settings: SiteSettings, learns: bool) -> Iterator[str]:
-    is_all = settings.min_sites == "all"
-    fewest = len(set(filter(job.trains_at, job.sites))) if is_all else int(settings.min_sites)
+    fewest = min_sites(settings, job)
     if learns:
         yield (
             f"A sealed update in each of up to {job.rounds} round(s), opened by the job's sites "

@@ -20,7 +20,7 @@ from fedmore.protocol.envelope import unwrap
 from fedmore.protocol.groups import Application
 from fedmore.protocol.messages import Train
 from fedmore.protocol.sealed import Sealed, identity
-from fedmore.protocol.status import State
+from fedmore.protocol.status import EvaluationRequest, State
 from site_agent.network import fleet, transfer
 from tests.support.commands import error_of, eventually, fedmore, fedmore_json
 from tests.support.deployment import EXACT, SITES, Deployment
@@ -133,8 +133,8 @@ def test_a_site_can_insist_on_all_of_a_jobs_sites(deployment):
     assert "Name them in the job" in first.left_out["north"]
     job = deployment.submit(rounds=1, quorum=2, sites=SITES)
     assert deployment.finish(job).rounds[0].sites == list(SITES)
-    deployment.configure("west", require_approval=True)
-    job = deployment.submit(rounds=1, quorum=2, sites=SITES)
+    deployment.finish(deployment.operator.evaluate(EvaluationRequest(job=job, sites=["north"])))
+    job = deployment.submit(rounds=1, quorum=2, sites="north,south")
     deployment.wait_for(job, lambda status: "min_sites is 3 or more at north" in status.detail)
 
 

@@ -232,6 +232,8 @@ def rekey(
     say(f"This site now holds the shared key {shared_key.fingerprint}.")
     if earlier := home.key_ring().earlier:
         say(f"It keeps {count(len(earlier), 'earlier key')}, only to open earlier models.")
+    elif forget_earlier:
+        say("Its earlier keys are deleted. The models in its vault stay.")
 
 
 @app.command()

@@ -118,6 +118,21 @@ def test_a_restarted_coordinator_finishes_a_group_whose_words_are_whole(back_at,
     assert all(len(site.uploads) == 1 for site in sites.values())
 
 
+def test_a_minimum_that_is_raised_in_mid_job_makes_it_wait_and_say_why():
+    federation = FakeFederation(sites := {"a": Site(), "b": Site()}, quorum=2)
+    one_round(federation)
+    sites["a"].ready = sites["a"].ready.model_copy(update={"min_sites": 4})
+    assert one_round(federation)[0] == ""
+    with pytest.raises(StuckError, match="min_sites is 4 or more at a"):
+        one_round(federation)
+
+
+def test_a_site_that_keeps_declining_does_not_restart_slow_work():
+    sites = {"a": Site(), "b": Site(100, seconds_to_upload=100), "c": Site()}
+    sites["c"].refusal = refusal(Cause.APPROVAL)
+    assert one_round(FakeFederation(sites, quorum=2, deadline_seconds=10))[0] == "ab"
+
+
 def test_a_job_short_of_its_quorum_waits_and_says_why():
     sites = {"a": Site(), "b": Site(), "c": Site()}
     sites["c"].connected_from = 50

@@ -1,5 +1,6 @@
 """A site's side of a sum, against a coordinator that follows a script."""
 
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -52,6 +53,13 @@ def test_each_group_gets_a_new_ticket_and_only_a_whole_one_a_receipt(join):
     join(Stage.NAMED, Stage.BROKEN, Stage.NAMED, Stage.NAMED, Stage.WHOLE, Stage.OVER)
     assert [bool(each.receipt) for each in join.sent] == [False] * 5 + [True]
     assert len({each.ticket for each in join.sent}) == 2
+
+
+def test_after_a_pause_it_asks_again_before_it_sends_its_receipt(join, monkeypatch):
+    clock = SimpleNamespace(monotonic=count(step=60).__next__)
+    monkeypatch.setattr("site_agent.jobs.sums.time", clock)
+    join(Stage.NAMED, Stage.WHOLE, Stage.OVER)
+    assert [each.receipt for each in join.sent] == [b""] * 3
 
 
 def test_another_sites_ticket_from_an_earlier_group_is_refused(join):
