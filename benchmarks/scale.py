@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from benchmarks.support.federation import MB, Bench, bench, peak_memory, repeated_frames
+from benchmarks.support.federation import MB, Bench, bench, peak_memory, training_frames
 from fedmore.system.logs import read_log
 
 
@@ -63,7 +63,7 @@ def _size(folder: Path) -> int:
 def large_data() -> None:
     for frames in (300, 3000):
         with tempfile.TemporaryDirectory() as name:
-            data = repeated_frames(Path(name), frames)
+            data = training_frames(Path(name), frames)
             with bench("angiography", 2, data) as running:
                 running.run(rounds=1)
                 memory = peak_memory(running.processes()["site-01"])

@@ -58,7 +58,7 @@ def bench(task: str, sites: int, data: Path | None = None) -> Iterator[Bench]:
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        source = DataSource(path=data or repeated_frames(folder / "data", 1))
+        source = DataSource(path=data or training_frames(folder / "data", 1))
         shares = {f"site-{number:02}": source for number in range(1, sites + 1)}
         federation = LocalFederation(folder, agents="benchmarks.support.ballast:agents")
         with federation.running(free_loopback_address(), task, shares) as operator:
@@ -68,13 +68,12 @@ def bench(task: str, sites: int, data: Path | None = None) -> Iterator[Bench]:
             yield Bench(federation, operator, task)
 
 
-def repeated_frames(folder: Path, count: int) -> Path:
-    """One synthetic frame under many names. All belong to one patient, who is in training."""
-    write_synthetic_data(load_task({"task": "angiography"}), folder, samples=1, seed=0)
-    (original,) = (folder / "images").iterdir()
-    for number in range(count):
-        (folder / f"{number}.png").hardlink_to(original)
-    rows = "".join(f"{number}.png,LCA,one,train\n" for number in range(count))
+def training_frames(folder: Path, count: int) -> Path:
+    """Synthetic frames, none of them for testing. The first one's patient is in training."""
+    write_synthetic_data(load_task({"task": "angiography"}), folder, samples=count, seed=0)
+    frames = sorted((folder / "images").iterdir())
+    rows = "".join(f"images/{frame.name},LCA,one,train\n" for frame in frames[:1])
+    rows += "".join(f"images/{frame.name},LCA,{frame.stem},train\n" for frame in frames[1:])
     (folder / "labels.csv").write_text(f"path,label,patient,split\n{rows}")
     return folder
 

@@ -8,8 +8,9 @@ Results are returned unmixed: a cover lane trains on noise and may diverge, and 
 destroy the message. The key holder picks its lane with `Cipher.pick`.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Protocol
 
 import torch
@@ -89,7 +90,7 @@ class EigenEngine:
         eigenvalues, vectors = torch.linalg.eig(probe.matrices.cpu())
         basis = vectors.real[:, eigenvalues.real.argsort()]
         self._program = program
-        self._structure = set(structure)
+        self._structure = structure
         self._projectors = lane_projectors(basis, torch.linalg.inv(basis)).to(device)
         self._lanes = [
             _Lane(program, {**part, **structure}, seed, device) for part in self._split(weights)
@@ -147,9 +148,13 @@ def require_finite(tensors: Tensors) -> Tensors:
 
 
 def _checked(
-    result: LaneResult, finite: Tensor | bool = True, but_for: Collection[str] = ()
+    result: LaneResult, finite: Tensor | bool = True, structure: Mapping[str, Tensor] = {}
 ) -> LaneResult:
-    tensors = (tensor for name, tensor in result.tensors.items() if name not in but_for)
-    if result.error or (finite and all(tensor.isfinite().all() for tensor in tensors)):
+    def is_sound(name: str, tensor: Tensor) -> bool:
+        if tensor.isfinite().all():
+            return True
+        return name in structure and tensor.cpu().allclose(structure[name].cpu(), 0, 0, True)
+
+    if result.error or (finite and all(starmap(is_sound, result.tensors.items()))):
         return result
     return LaneResult({}, DivergedError("The model's values are no longer finite."))

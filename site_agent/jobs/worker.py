@@ -233,6 +233,7 @@ class Worker:
                 raise GroupError(why)
 
         def on_sending(sealed: Sealed, sites: Sequence[str]) -> None:
+            self._metrics.uploaded_bytes.inc(sealed.words.nbytes)
             if subject.kind.is_mean:
                 self._note_sent(instruction, sealed, round=subject.round, sites=sites)
 
@@ -249,6 +250,7 @@ class Worker:
     def _send_alone(self, instruction: Instruction, draft: Draft, **what: object) -> Uploaded:
         self._note_sent(instruction, sealed := draft.attempt().seal_alone(), **what)
         transfer.upload(self._connection, instruction.token, sealed, with_receipt=True)
+        self._metrics.uploaded_bytes.inc(sealed.words.nbytes)
         return Uploaded()
 
     def _note_sent(self, instruction: Instruction, sealed: Sealed, **what: object) -> None:
@@ -256,4 +258,3 @@ class Worker:
         self._home.audit.record(
             "sent_model", job=instruction.job, **what, bytes=size, receipt=receipt
         )
-        self._metrics.uploaded_bytes.inc(size)

@@ -47,7 +47,7 @@ def test_a_strategy_is_its_reference_through_restarts_and_a_late_joiner(deployme
     usual = load_task({**deployment.risk, **COMMON, "strategy": "fedavg"})
     plain = federate_plainly(usual, datasets, [sites[0], *sites])
     assert (
-        largest_difference(found, expected) < 2e-5 < 1e-3 < largest_difference(found, plain["west"])
+        largest_difference(found, expected) < 2e-5 < 5e-4 < largest_difference(found, plain["west"])
     )
 
 

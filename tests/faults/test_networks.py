@@ -19,7 +19,8 @@ def test_a_transfer_goes_on_from_where_its_link_was_cut(deployment, undisturbed,
     assert [row.sites for row in deployment.finish(job).rounds] == [list(SITES)] * 2
     assert relay.cuts == cuts + 1
     transfers = (relay.passed[not is_download] - before) / UPDATE_BYTES
-    assert transfers == pytest.approx(3 if is_download else 2, abs=0.4)
+    # Only what was on its way is sent twice. Starting again would add 0.9.
+    assert 0 <= transfers - (3 if is_download else 2) < 0.7
     assert [entry["round"] for entry in deployment.log("west", "trained", job=job)] == [1, 2]
     assert bits(deployment.weights(job)) == bits(undisturbed)
 

@@ -55,6 +55,12 @@ def test_the_ring_matrix_is_invertible_modulo_2_32(key, order):
 
 @given(keys, orders, st.integers(0, 2**32))
 def test_ring_ciphertexts_add_exactly(key, order, seed):
-    first, second = np.random.default_rng(seed).integers(-(2**30), 2**30, (2, 50, order), np.int32)
-    ring = RingCipher(key, order)
-    assert np.array_equal(ring.decrypt(ring.encrypt(first) + ring.encrypt(second)), first + second)
+    first, second = np.random.default_rng(seed).integers(
+        2**32, size=(2, order, 50), dtype=np.uint32
+    )
+    ring, expected = RingCipher(key, order), first + second
+    ring.encrypt(first)
+    ring.encrypt(second)
+    assert not np.array_equal(total := first + second, expected)
+    ring.decrypt(total)
+    assert np.array_equal(total, expected)

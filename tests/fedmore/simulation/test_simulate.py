@@ -73,7 +73,7 @@ def test_the_result_document(result, out):
 
 def test_the_model_is_plain_federated_averaging(out, model, task):
     torch.set_num_threads(SiteHome(out / "federation" / SITES[0]).read_settings().threads)
-    start = {n: on_grid(w, 2**-27) for n, w in trainer.build_model(task).state_dict().items()}
+    start = {n: on_grid(w) for n, w in trainer.build_model(task).state_dict().items()}
     models, counts = [], []
     for site in SITES:
         dataset = Dataset(SiteHome(out / "federation" / site).vault, "samples.angiography")
