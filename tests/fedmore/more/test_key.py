@@ -61,6 +61,7 @@ def test_ring_ciphertexts_add_exactly(key, order, seed):
     ring, expected = RingCipher(key, order), first + second
     ring.encrypt(first)
     ring.encrypt(second)
-    assert not np.array_equal(total := first + second, expected)
+    total = first + second
+    assert not np.array_equal(total, expected)
     ring.decrypt(total)
     assert np.array_equal(total, expected)
