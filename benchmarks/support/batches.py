@@ -16,7 +16,7 @@ from tasks.synthetic import write_synthetic_data
 def synthetic_batch(values: Mapping[str, Any]) -> tuple[Task[Any], Tensors]:
     with tempfile.TemporaryDirectory() as name:
         task, folder = load_task(values), Path(name)
-        size, random = task.settings.batch_size, np.random.default_rng(0)
+        size, random = task.batch_size_for(512), np.random.default_rng(0)
         write_synthetic_data(task, folder, max(size, 2), seed=0)
         task = load_task_for(values, [folder])
         samples = (
