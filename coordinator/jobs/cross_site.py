@@ -5,6 +5,7 @@ from coordinator.rounds.evaluation import ask_for_totals, pooled_result
 from coordinator.rounds.participants import Participants
 from coordinator.rounds.sums import Sums
 from coordinator.store.aggregates import LocalModels
+from coordinator.store.history import History
 from coordinator.store.results import Results
 from coordinator.store.schema import RoundRow
 from coordinator.store.uploads import Uploads
@@ -30,6 +31,8 @@ class CrossSite:
         self._sums = sums
         self._participants = participants
         self._results = Results(home.database, job)
+        # Round 0 holds the whole model, as a site's own does.
+        self._most_words = max(row.word_count for row in History(home.database, job).needed())
         self._models = LocalModels(home.folder, job)
 
     def run(self, last: RoundRow) -> None:
@@ -50,7 +53,7 @@ class CrossSite:
             s: participants.instruct(TrainAlone, next_round=last.number + 1) for s in sites
         }
         tokens = {site: instruction.token for site, instruction in instructions.items()}
-        with self._uploads.expecting(tokens, None):
+        with self._uploads.expecting(tokens, self._most_words):
             doing, rounds = "training each site's own model", participants.settings.rounds
             totals = ask_for_totals(participants, self._sums, doing, instructions, 0, rounds)
             shared = {s: tokens[s] for s in totals.answers if self._uploads.receipt(tokens[s])}

@@ -12,7 +12,14 @@ from tests.support.deployment import SITES
 from tests.support.plain import largest_difference
 from tests.support.strategies import datasets_of, federate_plainly
 
-COMMON = {"rounds": 4, "hidden_units": 3, "evaluate_every": 0, "quorum": 2, "learning_rate": 0.1}
+COMMON = {
+    "batches": 32,
+    "rounds": 4,
+    "hidden_units": 3,
+    "evaluate_every": 0,
+    "quorum": 2,
+    "learning_rate": 0.1,
+}
 STRATEGIES = {
     "fedavg": {"schedule": "linear", "warmup_rounds": 1},
     "fedprox": {"proximal_mu": 1},
@@ -47,7 +54,7 @@ def test_a_strategy_is_its_reference_through_restarts_and_a_late_joiner(deployme
     usual = load_task({**deployment.risk, **COMMON, "strategy": "fedavg"})
     plain = federate_plainly(usual, datasets, [sites[0], *sites])
     assert (
-        largest_difference(found, expected) < 2e-5 < 5e-4 < largest_difference(found, plain["west"])
+        largest_difference(found, expected) < 2e-5 < 1e-3 < largest_difference(found, plain["west"])
     )
 
 
