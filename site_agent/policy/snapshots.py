@@ -18,9 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmore.errors import Cause, RefusalError
+from fedmore.system.files import file_digest
 from site_agent.policy.approval import Request
 from site_agent.storage.ledger import Hold
-from site_agent.storage.records import digest_of
 from site_agent.storage.vault import Vault
 from tasks.catalogue import Catalogue
 
@@ -33,7 +33,7 @@ class Snapshot:
     """For each patient, a keyed hash of who they are, and one of that with all their data."""
 
     @classmethod
-    def take(cls, catalogue: Catalogue, secret: bytes, digest: Digest = digest_of) -> Self:
+    def take(cls, catalogue: Catalogue, secret: bytes, digest: Digest = file_digest) -> Self:
         """It depends on no setting of a job, and not on where or when the files were saved."""
 
         def marks_of(patient: str, held: str) -> bytes:

@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from fedmore.system.files import private_folder
+from fedmore.system.files import file_digest, private_folder
 from site_agent.storage.packs import Extent, Pack, as_bytes
 from site_agent.storage.vault import DamagedVaultError, Vault
 from tasks.base import Task
@@ -39,18 +39,13 @@ class Digests:
             stamp = json.dumps(
                 [str(path), stat and [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]]
             )
-            digest = self._known.get(stamp) or (digest_of(path) if path.is_file() else stamp)
+            digest = self._known.get(stamp) or (file_digest(path) if path.is_file() else stamp)
             self._found[path] = stamp, digest
         return self._found[path][1]
 
     def save(self) -> None:
         if (found := dict(self._found.values())) != self._known:
             self._vault.put(self._name, json.dumps(found).encode())
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def keys_of(task: Task[Any], records: Iterable[Record], digests: Digests) -> list[str]:

@@ -14,14 +14,13 @@ from tasks.intake.names import SPLIT_COLUMNS, category_name
 from tasks.intake.patients import patient_columns
 from tasks.intake.tables import Row, Table
 from tasks.intake.tables.cohort import Cohort
-from tasks.intake.tables.folder import is_table as is_table
 
 Value = TypeVar("Value")
 
 
-def stated_patient(row: Row, chosen: str = "") -> str:
+def stated_patient(row: Row) -> str:
     """As the table spells it, for a reader. `tasks.intake.patients` says who it is."""
-    return next(filter(None, map(row.cells.get, patient_columns(row.table, chosen))), "")
+    return next(filter(None, map(row.cells.get, patient_columns(row.table, ""))), "")
 
 
 def stated_split(row: Row) -> Split | None:
@@ -47,9 +46,9 @@ def unused_columns(table: Table, used: Collection[str], patient: str = "") -> li
     return [Skipped(table.path, reason)] if unused else []
 
 
-def identify(row: Row, patient: str = "") -> dict[str, str | int]:
+def identify(row: Row) -> dict[str, str | int]:
     """What tells a reader which row a result is for."""
-    return {"path": str(row.path), "line": row.line, "patient": stated_patient(row, patient)}
+    return {"path": str(row.path), "line": row.line, "patient": stated_patient(row)}
 
 
 def choice(row: Row, column: str, spellings: Mapping[str, Value]) -> Value:

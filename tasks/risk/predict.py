@@ -11,13 +11,13 @@ from tasks.catalogue import Skipped, Unusable
 from tasks.intake.numbers import LARGEST
 from tasks.intake.patients import patient_columns
 from tasks.intake.tables import Table, read_table
-from tasks.intake.tables.codes import look_like_codes
+from tasks.intake.tables.codes import look_like_codes, spelled
 from tasks.intake.tables.cohort import Cohort
 from tasks.intake.tables.folder import each_table
 from tasks.risk.data import Arrays, encode, rows_of, why_unlisted
 from tasks.risk.model import FURTHEST
 from tasks.risk.settings import LABELS, RiskSettings
-from tasks.risk.table import Predictors, option, spelled
+from tasks.risk.table import Predictors, option
 
 _ROWS_AT_A_TIME = 1024
 _ROWS_THAT_SHOW_CODES = 100

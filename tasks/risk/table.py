@@ -12,7 +12,7 @@ from fedmore.protocol.settings import comma_separated, setting_key
 from tasks.catalogue import Skipped
 from tasks.intake.numbers import LARGEST, readings
 from tasks.intake.tables import NoHeaderError, Row
-from tasks.intake.tables.codes import is_error, suspected_codes
+from tasks.intake.tables.codes import is_error, spelled, suspected_codes
 from tasks.intake.tables.cohort import Cohort, Column, Declared
 from tasks.intake.tables.folder import read_cohort
 from tasks.intake.tables.table import Indices, Mask
@@ -168,10 +168,6 @@ class Predictors:
             f"If they are, give {option('missing', '*', own) if is_everywhere else missing}. "
             f"If one is a measurement, say so, as in {option('measured', first, own)}.",
         )
-
-
-def spelled(number: float) -> str:
-    return f"{number:.12g}"
 
 
 def option(setting: str, column: str, values: Iterable[str]) -> str:

@@ -18,8 +18,8 @@ from tasks.intake.files import files_under, folder_names, require_folder, split_
 from tasks.intake.images.copies import without_copies
 from tasks.intake.images.listed import listed_file, listed_patients
 from tasks.intake.images.sources import read_source
-from tasks.intake.table_records import is_table
 from tasks.intake.tables import NoHeaderError, Table, read_table
+from tasks.intake.tables.folder import is_table
 
 _FILE_COLUMNS = ("path", *PATH_COLUMNS)
 _DESCRIBING = ("path", "view", "side", "slice", "depth", *BOX_COLUMNS, *MASK_COLUMNS)

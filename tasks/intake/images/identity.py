@@ -4,7 +4,6 @@ A table's word comes first, and then the DICOM PatientID. A file with neither jo
 share its study, its person's name and birth date, or its place among the folders.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ from pathlib import Path
 from scipy.cluster.hierarchy import DisjointSet
 
 from fedmore.errors import FedmoreError
+from fedmore.system.files import file_digest
 from tasks.intake.decoding import reading
 from tasks.intake.images.layout import NAME_THE_FOLDERS, patient_in, people_by_path
 from tasks.intake.images.sources import Person, Source
@@ -54,8 +54,8 @@ def image_patients(
 
 
 def content_digest(path: Path) -> str:
-    with reading(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    with reading(path):
+        return file_digest(path)
 
 
 def _places(root: Path, sources: Sequence[Source], labels: Collection[str]) -> dict[Path, Path]:

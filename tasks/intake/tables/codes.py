@@ -27,8 +27,12 @@ def look_like_codes(values: Floats) -> Mask:
     return np.isin(values, _CODES)
 
 
+def spelled(number: float) -> str:
+    return f"{number:.12g}"
+
+
 def without_suspects(column: Column) -> Column:
-    return column.declaring(Declared(tuple(f"{code:.12g}" for code in suspected_codes(column))))
+    return column.declaring(Declared(tuple(map(spelled, suspected_codes(column)))))
 
 
 def suspected_codes(column: Column) -> list[float]:
