@@ -31,6 +31,7 @@ _PREFIXED = re.compile(r"([^\W\d_]+) \d+")
 _VISIT = re.compile(r"(?<=\d) (v|visit|tp|fu) \d+$")
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+")
 _LONG_NUMBER = 8
+_FEW = 5
 _NAME_IT = "Name the column that tells patients apart with --set patient=COLUMN."
 _OR_NONE = f"If each row is another patient, give --set patient={NO_PATIENT_COLUMN}."
 
@@ -101,7 +102,7 @@ def _stated(table: Table, chosen: str) -> list[str]:
             f"{table.path} has no column '{chosen}' to name its patients.",
             suggest(chosen, table.columns),
         )
-    names, each = np.full(len(table), "", object), []
+    each = []
     for column in patient_columns(table, chosen):
         cells = table[column]
         values = list(map(patient_name, cells.texts))
@@ -111,8 +112,24 @@ def _stated(table: Table, chosen: str) -> list[str]:
                 "Export the table again, with that column as text.",
             )
         each.append(np.array(values, object)[cells.codes])
-        names = np.where(names == "", each[-1], names)
+    each = _telling_apart(each) if each[1:] else each
+    names = np.full(len(table), "", object)
+    for values_by_row in each:
+        names = np.where(names == "", values_by_row, names)
     return _joined(list(names), each[1:]) if each[1:] else list(names)
+
+
+def _telling_apart(columns: list[np.ndarray]) -> list[np.ndarray]:
+    """Without one that has a few values for many people, as when `subject` numbers the readers."""
+
+    def is_coarse(column: np.ndarray, other: np.ndarray) -> bool:
+        both = (column != "") & (other != "")
+        own, others = len(set(column[both])), len(set(other[both]))
+        return others > own * ROWS_A_PATIENT or own < _FEW <= others
+
+    return [
+        c for c in columns if not any(is_coarse(c, o) for o in columns if o is not c)
+    ] or columns
 
 
 def _joined(names: list[str], others: list[np.ndarray]) -> list[str]:

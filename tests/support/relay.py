@@ -77,6 +77,8 @@ class Relay:
                     if self.cut_after < 0:
                         self.cut_after = None
                         self.cuts += 1
+                        # gRPC drops what it has buffered, so a busy end gets time to take that.
+                        time.sleep(2)
                         break
                 target.sendall(data)
         for end in (source, target):

@@ -64,6 +64,18 @@ def test_ordinary_columns_raise_no_question(tmp_path, seed):
     assert {"days", "platelets", "uric_acid"} <= set(scanned(path)[0].settings.columns)
 
 
+@pytest.mark.parametrize("readers", [1, 2, 4])
+@pytest.mark.parametrize("name", ["patient_id", "participant_id"])
+def test_a_second_identifier_with_few_values_merges_nobody(tmp_path, name, readers):
+    columns = {name: WHO, "subject": np.arange(300) % readers}
+    assert patients_in(write(tmp_path / "a.csv", cohort(**columns))) == 100
+
+
+def test_stays_of_one_person_are_joined_by_the_second_identifier(tmp_path):
+    columns = {"patient_id": np.arange(300), "uniquepid": WHO}
+    assert patients_in(write(tmp_path / "a.csv", cohort(**columns))) == 100
+
+
 def test_one_identifier_spelled_in_several_ways_is_one_patient(tmp_path):
     forms = ("P-{:03}", "p{}", " P_{:03} ", "{:04}", "P{:03}_V2")
     names = [forms[index % 5].format(number) for index, number in enumerate(WHO)]
