@@ -8,7 +8,8 @@ import torch
 from benchmarks.support.timing import median_times
 from fedmore.more.key import SharedKey
 from fedmore.system import allocator
-from site_agent.training.trainer import EncryptedModel, build_model
+from site_agent.training.encrypted import EncryptedModel
+from site_agent.training.trainer import build_model
 from tasks.base import Tensors
 from tasks.registry import load_task
 

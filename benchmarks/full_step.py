@@ -14,7 +14,8 @@ from benchmarks.support.federation import peak_memory
 from fedmore.more.key import SharedKey
 from fedmore.system import allocator
 from site_agent.training.device import choose_device, describe_device
-from site_agent.training.trainer import EncryptedModel, initial_weights
+from site_agent.training.encrypted import EncryptedModel
+from site_agent.training.trainer import initial_weights
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "ct": {"method": "pd-wgan"},

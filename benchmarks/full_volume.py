@@ -16,8 +16,9 @@ from benchmarks.support.federation import peak_memory
 from fedmore.cli.options import job_values
 from fedmore.more.key import SharedKey
 from fedmore.system import allocator
-from site_agent.training.device import choose_device
-from site_agent.training.trainer import EncryptedModel, initial_weights
+from site_agent.training.device import checked_device
+from site_agent.training.encrypted import EncryptedModel
+from site_agent.training.trainer import initial_weights
 from tasks.dbt.data.entries import Entry
 from tasks.dbt.data.names import ViewName
 from tasks.dbt.synthetic.imaging import expose
@@ -54,7 +55,7 @@ def main() -> None:
         (sample,) = task.prepare(Entry(path, "synthetic").to_record())
     read = time.perf_counter()
     model = EncryptedModel(
-        task, SharedKey.generate(), initial_weights(task, seed=0), choose_device("auto")
+        task, SharedKey.generate(), initial_weights(task, seed=0), checked_device("auto")
     )
     task.evaluate(model.infer, [sample])
     searched = "x".join(map(str, sample["image"].shape))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import StrEnum
+from typing import Any
 
 
 class FedmoreError(Exception):
@@ -15,6 +16,10 @@ class FedmoreError(Exception):
 
     def __str__(self) -> str:
         return f"{self.problem} {self.hint}".strip()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can cross to another process, whatever its class's arguments are."""
+        return Exception.__new__, (type(self), self.problem), vars(self)
 
 
 class Cause(StrEnum):
@@ -78,6 +83,10 @@ class DamagedError(SealError):
 
     def __init__(self, how: str) -> None:
         RefusalError.__init__(self, Cause.AGGREGATE, f"The sealed data cannot be read: {how}.")
+
+
+class DivergedError(ArithmeticError):
+    """A model's values are no longer finite, or have left their range."""
 
 
 def require_format(what: str, found: int, supported: int) -> None:

@@ -18,7 +18,7 @@ from site_agent.jobs.preparation import survey
 from site_agent.network.route import Route
 from site_agent.policy.offers import renew_offer
 from site_agent.settings import SiteSettings
-from site_agent.training.device import choose_device, describe_device
+from site_agent.training.device import checked_device, describe_device
 from tasks.inspection import inspect
 from tasks.intake.tables.folder import reading_once
 from tasks.preparation import Progress
@@ -65,7 +65,9 @@ def check_site(home: SiteHome, progress: Progress | None = None) -> Iterator[Fin
         yield Finding("data", Outcome.FAILED, "None is offered.", "Run 'fedmore site add'.")
     yield _attempt("vault", lambda: f"Intact, with {home.vault.verify():,} entries.")
     yield _attempt("disk", checks.disk)
-    yield _attempt("device", lambda: describe_device(choose_device(settings.device)))
+    yield _attempt(
+        "device", lambda: f"Training runs on {describe_device(checked_device(settings.device))}."
+    )
     yield _attempt("audit", lambda: f"Intact, to entry {audit.verify(home.folder).entries:,}.")
 
 

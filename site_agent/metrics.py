@@ -15,12 +15,23 @@ class SiteMetrics:
         self.instructions = Counter(
             "fedmore_site_instructions", "Instructions, by outcome.", ["outcome"], registry=registry
         )
-        self.training_seconds = Summary(
+        self._training_seconds = Summary(
             "fedmore_site_training_seconds", "Time spent training rounds.", registry=registry
         )
-        self.uploaded_bytes = Counter(
+        self._uploaded_bytes = Counter(
             "fedmore_site_uploaded_bytes", "Sealed bytes sent.", registry=registry
+        )
+        self.trainer_restarts = Counter(
+            "fedmore_site_trainer_restarts",
+            "Times that the trainer was replaced.",
+            registry=registry,
         )
         Gauge(
             "fedmore_site_connected", "1 while the coordinator answers.", registry=registry
         ).set_function(connected)
+
+    def note_training(self, seconds: float) -> None:
+        self._training_seconds.observe(seconds)
+
+    def note_upload(self, size: int) -> None:
+        self._uploaded_bytes.inc(size)

@@ -1,4 +1,4 @@
-"""Using an exported model. It is plaintext, so this needs no key and no federation."""
+"""Using an exported model. It is plaintext, so this needs no shared key and no federation."""
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,12 +9,14 @@ from typing import Any
 import torch
 
 from fedmore.errors import FedmoreError, suggest
+from fedmore.more.key import SharedKey
 from site_agent.home import SiteHome
 from site_agent.policy.past import fair_to_test
 from site_agent.policy.secrets import Secrets
 from site_agent.storage.models import ModelFile
-from site_agent.training.device import choose_device
-from tasks.base import Infer, Output, Prediction, Task, Tensors
+from site_agent.training.encrypted import EncryptedModel
+from site_agent.training.trainer import build_model
+from tasks.base import Infer, Output, Prediction, Task
 from tasks.catalogue import Catalogue, or_unusable
 from tasks.registry import load_task, resolve_settings
 
@@ -24,11 +26,12 @@ def predict(
     paths: Sequence[Path],
     output: Output | None = None,
     reading: Mapping[str, Any] = {},
+    device: torch.device | str = "cpu",
 ) -> list[Prediction]:
     """`reading` has the user's own `site_settings`."""
     if missing := [path for path in paths if not path.exists()]:
         raise FedmoreError(f"{missing[0]} does not exist.", "Correct it, or leave it out.")
-    task, infer = load_model(model_file, reading)
+    task, infer = load_model(model_file, torch.device(device), reading)
     if output and "output" not in inspect.signature(task.predict).parameters:
         raise FedmoreError(
             f"The task {task.settings.task} writes no files.", "Leave out --out and --format."
@@ -41,7 +44,9 @@ def predict(
     return list(or_unusable(paths[0], results()))
 
 
-def load_model(model_file: ModelFile, reading: Mapping[str, Any] = {}) -> tuple[Task[Any], Infer]:
+def load_model(
+    model_file: ModelFile, device: torch.device, reading: Mapping[str, Any] = {}
+) -> tuple[Task[Any], Infer]:
     values = dict(model_file.provenance.settings)
     allowed = resolve_settings(values).site_settings
     for name, given in reading.items():
@@ -50,22 +55,15 @@ def load_model(model_file: ModelFile, reading: Mapping[str, Any] = {}) -> tuple[
         # A table of settings gains the entries given, and keeps its others.
         own = getattr(resolve_settings({**values, name: given}), name)
         values[name] = values.get(name, {}) | own if isinstance(own, dict) else own
-    task = load_task(values)
-    device = choose_device("auto")
-    model = task.build_model().to(device).eval()
+    task = load_task({name: value for name, value in values.items() if name != "engine"})
     try:
-        model.load_state_dict(model_file.weights)
+        build_model(task).load_state_dict(model_file.weights)
     except RuntimeError:
         raise FedmoreError(
             f"The model's tensors do not fit the task {task.settings.task}.", "Export it again."
         ) from None
-
-    def infer(inputs: Tensors) -> Tensors:
-        with torch.no_grad():
-            outputs = task.infer(model, {name: x.to(device) for name, x in inputs.items()})
-        return {name: value.cpu() for name, value in outputs.items()}
-
-    return task, infer
+    # The ciphertext never leaves this process, so any key serves.
+    return task, EncryptedModel(task, SharedKey.generate(), model_file.weights, device).outputs
 
 
 def in_its_splits(catalogue: Catalogue, model_file: ModelFile, site_folder: Path) -> Catalogue:

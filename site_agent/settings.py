@@ -31,6 +31,9 @@ def _device(name: str) -> str:
     raise ValueError("write auto, cpu, cuda or cuda:N")
 
 
+DeviceName = Annotated[str, AfterValidator(str.lower), AfterValidator(_device)]
+
+
 def _number_of_sites(value: object) -> int | Literal["all"]:
     if str(value).lower() == "all":
         return "all"
@@ -119,10 +122,13 @@ class SiteSettings(MemberSettings):
     share_local_model: bool = False
     """Whether a model trained on this site's data alone may go, sealed, to the job's other sites
     for cross-site evaluation. Not being averaged, it says more of this data than an aggregate."""
-    device: Annotated[str, AfterValidator(str.lower), AfterValidator(_device)] = "auto"
-    """Where to train: auto (a GPU if there is one), cpu, cuda or cuda:N."""
+    device: DeviceName = "auto"
+    """Where to train: auto, cpu, cuda or cuda:N. auto takes the first NVIDIA card, and is an error
+    if there is one that PyTorch cannot use."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """CPU threads for training. Left out, it is one for each core."""
+    stall_seconds: float = Field(default=600, ge=1, le=86_400)
+    """How long the trainer may neither compute nor read before the agent replaces it."""
     monitor: HostPortOrOff = "127.0.0.1:9481"
     """Where to serve /metrics and /health, as HOST:PORT, or off. It has no authentication."""
     data: dict[Name, DataSource] = Field(default_factory=dict)

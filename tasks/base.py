@@ -18,6 +18,8 @@ from fedmore.errors import FedmoreError
 from fedmore.protocol.offers import TableOffer
 from fedmore.totals import Totals
 from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.nn.hardware import has_bfloat16
+from tasks.nn.memory import split_to_fit
 from tasks.settings import TaskSettings
 
 Tensors = dict[str, Tensor]
@@ -45,7 +47,7 @@ DEFAULT_OUTPUT = Output()
 
 
 class Task(ABC, Generic[Settings]):
-    """Data, model, loss and metrics. One instance serves every lane, so it keeps no state."""
+    """Data, model, loss and metrics. One instance may serve several models, so it keeps no state."""
 
     weight_bound: ClassVar[float] = 8.0
     """No parameter may grow past this size. The seal's precision is this times 2^-30."""
@@ -53,6 +55,8 @@ class Task(ABC, Generic[Settings]):
     """How many to make up when no data is given."""
     independent_records: ClassVar[bool] = False
     """Whether `prepare` may run on several threads, and gives a record the same in any split."""
+    gains_from_bfloat16: ClassVar[bool] = False
+    """Whether it trains faster that way, and as well. `precision=auto` goes by this."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -95,6 +99,10 @@ class Task(ABC, Generic[Settings]):
         """Shift, crop or add noise to a training sample. The results must stack into a batch."""
         return sample
 
+    def augment_batch(self, batch: Tensors, random: Generator) -> Tensors:
+        """Likewise after `collate`, for what is quicker on all the samples at once."""
+        return batch
+
     def batch_size_for(self, samples: int) -> int:
         """At a site that trains on so many."""
         return self.settings.batch_size
@@ -131,14 +139,14 @@ class Task(ABC, Generic[Settings]):
         """Set the initial model's buffers from those averages."""
         raise NotImplementedError
 
-    # In each lane: these also run on noise, so they accept any real value.
+    # In the engine. Under eigen these also run on noise, and must accept any real value.
 
     @abstractmethod
     def build_model(self) -> nn.Module:
         """All that is federated, such as a generator and its critic in a `ModuleDict`."""
 
     def initialise(self, model: nn.Module) -> None:
-        """Put pretrained weights into the model that a job starts from. Not run in lanes."""
+        """Put pretrained weights into the model that a job starts from. It runs once."""
 
     def build_optimisers(self, model: nn.Module, progress: float) -> Sequence[Optimizer]:
         """Called for each round; `progress` runs from 0 towards 1 over the job."""
@@ -158,18 +166,42 @@ class Task(ABC, Generic[Settings]):
     ) -> Tensor:
         """Take one step and return its loss. A task with several optimisers overrides this."""
         (optimiser,) = optimisers
-        optimiser.zero_grad()
-        with self.precision(batch):
-            loss = self.loss(model, batch)
-        loss.backward()
+        loss = self.backward(model, batch)
         optimiser.step()
         return loss
 
+    def backward(self, model: nn.Module, batch: Tensors) -> Tensor:
+        """Set the model's gradients to those of `loss`, and return it."""
+
+        def attempt() -> Tensor:
+            model.zero_grad()
+            with self.precision(batch):
+                loss = self.loss(model, batch)
+            loss.backward()
+            return loss
+
+        network = self.separable_network(model)
+        return attempt() if network is None else split_to_fit(network, attempt)
+
+    def separable_network(self, model: nn.Module) -> nn.Module | None:
+        """A module, from one tensor to one, that treats each sample alone and draws nothing.
+
+        It may take a batch in parts when memory runs out. Batch normalisation rules that out.
+        """
+        return None
+
     def precision(self, batch: Tensors) -> AbstractContextManager[object]:
         """For a forward pass in training. Unlike float16, bfloat16 needs no loss scaling."""
-        if self.settings.precision == "float32":
-            return nullcontext()
-        return torch.autocast(next(iter(batch.values())).device.type, torch.bfloat16)
+        device = next(iter(batch.values())).device
+        is_mixed = self.precision_on(device) == "bfloat16"
+        return torch.autocast(device.type, torch.bfloat16) if is_mixed else nullcontext()
+
+    def precision_on(self, device: torch.device) -> str:
+        settings = self.settings
+        if settings.precision != "auto":
+            return settings.precision
+        gains = self.gains_from_bfloat16 and settings.engine == "packed"
+        return "bfloat16" if gains and has_bfloat16(device) else "float32"
 
     @abstractmethod
     def infer(self, model: nn.Module, inputs: Tensors) -> Tensors: ...

@@ -51,6 +51,8 @@ class TaskSettings(JobSettings):
     scores: ClassVar[tuple[str, ...]] = ()
     """What `best_by` may name. If it is empty, a wrong name shows at the first evaluation."""
 
+    suits_matrix_engine: ClassVar[bool] = False
+
     task_version: int = 1
     """Filled in for you. It rises when a task's samples or weights change their meaning."""
     package: str = Field(default="", max_length=200, pattern=r"^([\w.-]+ [\w.+!-]+)?$")
@@ -68,8 +70,12 @@ class TaskSettings(JobSettings):
     """How the rate falls over the job: cosine, linear or constant."""
     warmup_rounds: int = Field(default=0, ge=0)
     """First rounds, over which the rate rises evenly to what the schedule gives."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """bfloat16 trains in mixed precision, for a GPU that has it. Weights stay in float32."""
+    engine: Literal["packed", "eigen", "matrix"] = "packed"
+    """What computes on the ciphertext. packed fills every lane with samples. eigen and matrix are
+    the thesis's form, with noise in the other lanes, and are slower."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of training; weights stay in float32. auto is bfloat16 under the packed engine, where the
+    task gains by it and a site's hardware has it."""
     strategy: StrategyName = "fedavg"
     """fedavg, fedprox, fedbn, fedavgm, fedadam or scaffold."""
     proximal_mu: float = Field(default=0.01, ge=0, le=1000)
@@ -83,6 +89,20 @@ class TaskSettings(JobSettings):
     def _best_by_is_known(self) -> Self:
         if self.scores and self.best_by not in {"", *self.scores}:
             raise ValueError(f"best_by: this task has {', '.join(self.scores)}")
+        return self
+
+    @model_validator(mode="after")
+    def _engine_suits_the_job(self) -> Self:
+        if self.engine != "matrix":
+            return self
+        if not self.suits_matrix_engine:
+            raise ValueError("engine: matrix cannot run this task's layers; use packed or eigen")
+        if self.more_order != 2:
+            raise ValueError("engine: the matrix engine needs more_order=2")
+        if self.precision == "bfloat16":
+            raise ValueError("engine: mixed precision needs packed or eigen")
+        if self.strategy in {"fedprox", "scaffold"}:
+            raise ValueError(f"engine: {self.strategy} needs packed or eigen")
         return self
 
     def require_complete(self) -> None:
@@ -125,15 +145,4 @@ class TaskSettings(JobSettings):
 
 
 class LayeredSettings(TaskSettings):
-    engine: Literal["eigen", "matrix"] = "eigen"
-    """What computes on the ciphertext. The literal algebra of `matrix` is far slower."""
-
-    @model_validator(mode="after")
-    def _engine_suits_the_order(self) -> Self:
-        if self.engine == "matrix" and self.more_order != 2:
-            raise ValueError("engine: the matrix engine needs more_order=2")
-        if self.engine == "matrix" and self.precision != "float32":
-            raise ValueError("engine: mixed precision needs the eigen engine")
-        if self.engine == "matrix" and self.strategy in {"fedprox", "scaffold"}:
-            raise ValueError(f"engine: {self.strategy} needs the eigen engine")
-        return self
+    suits_matrix_engine = True

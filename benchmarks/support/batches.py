@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from site_agent.training.trainer import augmented
 from tasks.base import Task, Tensors
 from tasks.registry import load_task, load_task_for
 from tasks.synthetic import write_synthetic_data
@@ -22,4 +23,4 @@ def synthetic_batch(values: Mapping[str, Any]) -> tuple[Task[Any], Tensors]:
         samples = (
             sample for record in task.scan(folder).records for sample in task.prepare(record)
         )
-        return task, task.collate([task.augment(s, random) for s in islice(cycle(samples), size)])
+        return task, augmented(task, islice(cycle(samples), size), random)

@@ -31,6 +31,7 @@ _SITE_EXTRA = {
     "monai",
     "nibabel",
     "numba",
+    "psutil",
     "pyarrow",
     "pydicom",
     "safetensors",

@@ -57,6 +57,7 @@ Assignments = Annotated[
 ]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")]
 InvitationFile = Annotated[Path, typer.Argument(help="The file from 'coordinator invite'.")]
+Device = Annotated[str, typer.Option(help="What to compute on: auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Monitor = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Where to serve metrics and health, or off.")

@@ -25,9 +25,10 @@ def open_model(path: Path, site_folder: Path) -> "TrainedModel":
     """For a task's own commands."""
     from site_agent.predict import in_its_splits, load_model
     from site_agent.storage.models import ModelFile
+    from site_agent.training.device import usable_device
     from tasks.base import TrainedModel
 
-    task, infer = load_model(file := ModelFile.read(path))
+    task, infer = load_model(file := ModelFile.read(path), usable_device("auto", note))
     splits = partial(in_its_splits, model_file=file, site_folder=site_folder)
     return TrainedModel(path, task, infer, splits)
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fedmore.more.ciphertext import (
     BLOCK,
@@ -17,6 +18,7 @@ from fedmore.more.ciphertext import (
 )
 from fedmore.more.key import Keystream, SharedKey
 from fedmore.more.matrices import real_pair
+from fedmore.more.packed import Packed, Part
 
 Lane = TypeVar("Lane")
 
@@ -25,7 +27,8 @@ DATA_COVER = (0.0, 1.0)
 WEIGHT_COVER = (-(2.0**-5), 2.0**-5)
 """Covers of weights: near a fresh network's, so that a cover lane trains like any other."""
 
-_FINER_THAN_THE_GRID = {torch.bfloat16, torch.float32, torch.float64}
+_LARGEST_PACKED = 2.0**10
+"""The round-off of a larger value could move its neighbour in the matrix off the grid."""
 
 
 class Cipher:
@@ -44,8 +47,12 @@ class Cipher:
     @property
     def probe(self) -> Ciphertext:
         """A ciphertext with eigenvalues 1 to n in a secret order, from which to find the lanes."""
-        eigenvalues = self._mixer.new_tensor(self._ranks) + 1
-        return Ciphertext((self._mixer @ eigenvalues).view(self._order, -1), torch.float64)
+        return self._with_eigenvalues(self._ranks)
+
+    @property
+    def packed_probe(self) -> Ciphertext:
+        """Likewise in the lanes' own order, since no lane of a packed ciphertext is a cover."""
+        return self._with_eigenvalues(range(self._order))
 
     def pick(self, lanes: Sequence[Lane]) -> Lane:
         """The message, from results listed by the probe's eigenvalues in rising order."""
@@ -55,21 +62,14 @@ class Cipher:
         """Encrypt each value, rounded to the grid, with fresh covers from the given range."""
         order, device = self._order, self._mixer.device
         ciphertext = Ciphertext(self._mixer.new_empty((order, order, *values.shape)), values.dtype)
-        messages = split_into_blocks(
-            values.detach().to(device, non_blocking=device.type == "cuda").reshape(-1)
-        )
+        messages = split_into_blocks(_moved(values.detach(), device).reshape(-1))
         noise = torch.from_numpy(self._covers.take((order - 1) * values.numel(), "<i4"))
-        if device.type == "cuda":
-            noise = noise.pin_memory().to(device, non_blocking=True)
-        covers = split_into_blocks(noise.view(order - 1, values.numel()))
+        covers = split_into_blocks(_moved(noise, device).view(order - 1, values.numel()))
         low, high = cover
         middle = self._mixer.new_full((), (low + high) / 2)
         for message, random, target in zip(messages, covers, ciphertext.blocks(), strict=True):
             lanes = self._mixer.new_empty((order, len(message)))
-            # PyTorch widens half precision twice as fast by way of single.
-            lanes[0] = message.float() if message.dtype == torch.float16 else message
-            if values.dtype in _FINER_THAN_THE_GRID:
-                snap_(lanes[0])
+            lanes[0] = _on_the_grid(message)
             torch.add(middle, lanes[1:].copy_(random), alpha=(high - low) / 2**32, out=lanes[1:])
             torch.mm(self._mixer, lanes, out=target)
         return ciphertext
@@ -89,5 +89,57 @@ class Cipher:
             for (name, values), part in parts
         )
 
+    def pack(self, tensors: Mapping[str, Tensor]) -> list[Packed]:
+        """Encrypt a batch with no covers: lane k holds the k-th part of each tensor."""
+        # Small tensors go in one pass, since their time is all in the calls.
+        is_small = sum(values.numel() for values in tensors.values()) <= BLOCK
+        groups = [tensors] if is_small and tensors else ({n: x} for n, x in tensors.items())
+        return list(map(self._pack, groups))
+
     def decrypt(self, ciphertext: Ciphertext) -> Tensor:
         return ciphertext.project(self._message_projector)[0]
+
+    def _pack(self, tensors: Mapping[str, Tensor]) -> Packed:
+        each = [_in_rows(values, self._order) for values in tensors.values()]
+        rows = torch.cat(each, 1) if each[1:] else each[0]
+        # A value that is huge, or not finite, must not spoil another patient's.
+        low, high = map(float, torch.aminmax(rows)) if rows.numel() else (0, 0)
+        lanes = self._order if -_LARGEST_PACKED <= low <= high <= _LARGEST_PACKED else 1
+        blocks = split_into_blocks(_moved(rows, self._mixer.device).reshape(lanes, -1))
+        mixer, parts = self._mixer[:, :lanes], zip(tensors.items(), each, strict=True)
+        return Packed(
+            (mixer @ _on_the_grid(block) for block in blocks),
+            lanes,
+            rows.dtype,
+            {name: Part(x.shape, x.dtype, own.shape[1]) for (name, x), own in parts},
+        )
+
+    def _with_eigenvalues(self, ranks: Sequence[int]) -> Ciphertext:
+        eigenvalues = torch.tensor(ranks).to(self._mixer) + 1
+        return Ciphertext((self._mixer @ eigenvalues).view(self._order, -1), torch.float64)
+
+
+def _moved(values: Tensor, device: torch.device) -> Tensor:
+    """A copy from pinned memory need not be waited for."""
+    if device.type == "cuda" and values.is_cpu:
+        return values.contiguous().pin_memory().to(device, non_blocking=True)
+    return values.to(device)
+
+
+def _on_the_grid(values: Tensor) -> Tensor:
+    if values.dtype == torch.float16:
+        # It lies on the grid, and PyTorch widens it twice as fast by way of single precision.
+        return values.float().double()
+    wide = values.to(torch.float64, copy=True)
+    return snap_(wide) if values.is_floating_point() else wide
+
+
+def _in_rows(values: Tensor, count: int) -> Tensor:
+    """In a floating type that holds them."""
+    if values.is_complex():
+        values = torch.view_as_real(values.resolve_conj())
+    elif not values.is_floating_point():
+        values = values.float() if values.element_size() <= 2 else values.double()
+    if spare := -values.numel() % count:
+        values = functional.pad(values.reshape(-1), (0, spare))
+    return (values.detach() if values.requires_grad else values).reshape(count, -1)

@@ -62,3 +62,10 @@ def split_into_blocks(values: Tensor) -> tuple[Tensor, ...]:
 def lane_projectors(basis: Tensor, inverse: Tensor) -> Tensor:
     """Row k, applied to a flattened C, gives entry (k, k) of basis^-1 C basis."""
     return torch.einsum("ki,jk->kij", inverse, basis).flatten(1)
+
+
+def projectors_of(probe: Ciphertext) -> Tensor:
+    """Found with no key, and listed by the probe's eigenvalues in rising order."""
+    eigenvalues, vectors = torch.linalg.eig(probe.matrices.cpu())
+    basis = vectors.real[:, eigenvalues.real.argsort()]
+    return lane_projectors(basis, torch.linalg.inv(basis)).to(probe.matrices.device)

@@ -8,37 +8,16 @@ Results are returned unmixed: a cover lane trains on noise and may diverge, and 
 destroy the message. The key holder picks its lane with `Cipher.pick`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import starmap
-from typing import Protocol
+from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch import Tensor
 
-from fedmore.more.ciphertext import Ciphertext, Encrypted, lane_projectors
-from fedmore.more.randomness import RandomState
-
-Tensors = dict[str, Tensor]
+from fedmore.more.ciphertext import Ciphertext, Encrypted, projectors_of
+from fedmore.more.program import Program, Run, Tensors, require_finite
 
 _ALIGNMENT = 64
-
-
-class Program(Protocol):
-    def build_model(self) -> nn.Module: ...
-
-    def build_optimisers(self, model: nn.Module, progress: float) -> Sequence[Optimizer]: ...
-
-    def train_step(
-        self, model: nn.Module, optimisers: Sequence[Optimizer], batch: Tensors
-    ) -> Tensor: ...
-
-    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors: ...
-
-
-class DivergedError(ArithmeticError):
-    """A lane's loss, weights or outputs are no longer finite."""
 
 
 @dataclass(frozen=True)
@@ -53,25 +32,21 @@ class LaneResult:
 
 
 class _Lane:
-    def __init__(self, program: Program, weights: Tensors, seed: int, device: torch.device) -> None:
-        with RandomState(seed, device).active():
-            self.model = program.build_model().to(device)
-        self.model.load_state_dict(weights)
-        self.random = RandomState(seed, device)
-        self.optimisers: Sequence[Optimizer] = ()
-        # Kept on the device, so that a step does not wait for the GPU to learn how it went.
-        self.total_loss = torch.zeros((), device=device)
-        self.error: Exception | None = None
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._error: Exception | None = None
 
-    def attempt(self, work: Callable[..., Tensors], *arguments: Tensors) -> LaneResult:
-        """Run `work` unless the lane has failed. A failure stays in its lane."""
-        if self.error is None:
-            try:
-                with self.random.active():
-                    return LaneResult(work(self, *arguments), None)
-            except Exception as error:
-                self.error = error
-        return LaneResult({}, self.error)
+    def step(self, batch: Tensors) -> None:
+        self._error = self.attempt(Run.train_step, batch).error
+
+    def attempt(self, work: Callable[[Run, Any], Tensors | None], argument: object) -> LaneResult:
+        """Run `work` unless a step has failed. A failure stays in its lane."""
+        if self._error:
+            return LaneResult({}, self._error)
+        try:
+            return LaneResult(work(self.run, argument) or {}, None)
+        except Exception as error:
+            return LaneResult({}, error)
 
 
 class EigenEngine:
@@ -86,48 +61,27 @@ class EigenEngine:
         structure: Mapping[str, Tensor] = {},
     ) -> None:
         """`structure` is what MORE cannot hold, such as indices and masks. Each lane gets it."""
-        device = probe.matrices.device
-        eigenvalues, vectors = torch.linalg.eig(probe.matrices.cpu())
-        basis = vectors.real[:, eigenvalues.real.argsort()]
-        self._program = program
         self._structure = structure
-        self._projectors = lane_projectors(basis, torch.linalg.inv(basis)).to(device)
+        self._projectors = projectors_of(probe)
         self._lanes = [
-            _Lane(program, {**part, **structure}, seed, device) for part in self._split(weights)
+            _Lane(Run(program, {**part, **structure}, seed, probe.matrices.device))
+            for part in self._split(weights)
         ]
 
     def begin_training(self, progress: float) -> None:
-        """Give each lane fresh optimisers. `progress` is the share of the job already done."""
         for lane in self._lanes:
-            lane.optimisers = self._program.build_optimisers(lane.model, progress)
+            lane.run.begin_training(progress)
 
     def train_step(self, batch: Encrypted) -> None:
         for lane, part in zip(self._lanes, self._split(batch), strict=True):
-            lane.attempt(self._step, part)
+            lane.step(part)
 
     def weights(self) -> list[LaneResult]:
-        return [
-            _checked(
-                lane.attempt(lambda lane: lane.model.state_dict()),
-                lane.total_loss.isfinite(),
-                self._structure,
-            )
-            for lane in self._lanes
-        ]
+        return [lane.attempt(Run.weights, self._structure) for lane in self._lanes]
 
     def infer(self, inputs: Encrypted) -> list[LaneResult]:
         parts = zip(self._lanes, self._split(inputs), strict=True)
-        return [_checked(lane.attempt(self._infer, part)) for lane, part in parts]
-
-    def _step(self, lane: _Lane, batch: Tensors) -> Tensors:
-        model = lane.model if lane.model.training else lane.model.train()
-        loss = self._program.train_step(model, lane.optimisers, batch)
-        lane.total_loss += loss.detach().sum()
-        return {}
-
-    def _infer(self, lane: _Lane, inputs: Tensors) -> Tensors:
-        with torch.no_grad():
-            return self._program.infer(lane.model.eval(), inputs)
+        return [lane.attempt(_finite_outputs, part) for lane, part in parts]
 
     def _split(self, encrypted: Encrypted) -> list[Tensors]:
         lanes = {name: value.project(self._projectors) for name, value in encrypted}
@@ -138,23 +92,10 @@ class EigenEngine:
         ]
 
 
+def _finite_outputs(run: Run, inputs: Tensors) -> Tensors:
+    return require_finite(run.infer(inputs))
+
+
 def _aligned(lane: Tensor) -> Tensor:
     """The CPU's kernels round by a tensor's alignment, and which lane is the message is chance."""
     return lane.clone() if lane.is_cpu and lane.data_ptr() % _ALIGNMENT else lane
-
-
-def require_finite(tensors: Tensors) -> Tensors:
-    return _checked(LaneResult(tensors, None)).unwrap()
-
-
-def _checked(
-    result: LaneResult, finite: Tensor | bool = True, structure: Mapping[str, Tensor] = {}
-) -> LaneResult:
-    def is_sound(name: str, tensor: Tensor) -> bool:
-        if tensor.isfinite().all():
-            return True
-        return name in structure and tensor.cpu().allclose(structure[name].cpu(), 0, 0, True)
-
-    if result.error or (finite and all(starmap(is_sound, result.tensors.items()))):
-        return result
-    return LaneResult({}, DivergedError("The model's values are no longer finite."))

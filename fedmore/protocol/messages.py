@@ -44,6 +44,11 @@ class Instruction(Message):
     token: str = ""
     """Names this one request to this one site, whose ticket or upload must quote it."""
 
+    @property
+    def turn(self) -> tuple[str, int | None]:
+        """The job, and perhaps the round, that the coordinator's notices name while it is wanted."""
+        return self.later.name if self.later else self.job, None
+
 
 class Prepare(Instruction):
     """Check the job against local policy, and fill the vault."""
@@ -70,6 +75,10 @@ class Train(Instruction):
 
     parent: Aggregate
 
+    @property
+    def turn(self) -> tuple[str, int]:
+        return self.job, self.parent.round + 1
+
 
 class Evaluate(Instruction):
     message_type = "evaluate.totals"
@@ -84,7 +93,10 @@ class TrainAlone(Instruction):
     message_type = "train.alone"
 
     next_round: int
-    """What the coordinator's notices say for as long as this is wanted."""
+
+    @property
+    def turn(self) -> tuple[str, int]:
+        return self.job, self.next_round
 
 
 class EvaluateLocal(Instruction):

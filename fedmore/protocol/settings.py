@@ -66,7 +66,7 @@ class JobSettings(Strict):
     """Fixes the order of samples, augmentation, dropout and, with the shared key, the initial
     weights."""
     more_order: int = Field(default=2, ge=1, le=4)
-    """Lanes in a MORE ciphertext. Time and bytes grow with it; secrecy does not."""
+    """Lanes in a MORE ciphertext. The eigen engine's time grows with it; secrecy does not."""
     evaluate_every: int = Field(default=1, ge=0)
     """Rounds between evaluations on validation data; 0 for none."""
     best_by: Annotated[str, AfterValidator(str.lower)] = Field(default="", pattern=r"^\w{0,64}$")

@@ -40,10 +40,11 @@ class LocalFederation:
         agents: str = f"{_PROCESSES}:agents",
         forks: bool = False,
         site_rules: bool = False,
+        device: str = "cpu",
     ) -> None:
         """With `forks`, the agents' processes are copies of one, and so start sooner."""
         self._forks = forks
-        self._rules = {} if site_rules else _OWN_DATA
+        self._rules = {"device": device, **({} if site_rules else _OWN_DATA)}
         self.folder = folder
         self._agents = agents
         self.sites: dict[str, SiteHome] = {}

@@ -11,13 +11,14 @@ from fedmore.protocol.status import POOLED, Coverage, JobRecord, Result
 from fedmore.totals import pool
 from site_agent.home import SiteHome
 from site_agent.jobs.job import Job
+from site_agent.network.transfer import Link
 from site_agent.policy import past, publishing
 from site_agent.predict import load_model
 from site_agent.storage.models import ModelFile
 from site_agent.storage.samples import Dataset
-from site_agent.training import scoring, trainer
+from site_agent.training import scoring
 from site_agent.training.alone import train_alone
-from site_agent.training.device import choose_device
+from site_agent.training.encrypted import EncryptedModel
 from tasks.base import Infer, Task, Tensors
 from tasks.catalogue import Split
 from tasks.registry import load_task
@@ -69,14 +70,13 @@ def with_pooled_baseline(record: JobRecord, sites: Mapping[str, SiteHome]) -> Jo
     """One model trained on all the data, as a site trains its own, and tested at each site."""
     task = load_task(record.status.settings)
     members = {site: home for site, home in sites.items() if task.settings.admits(site)}
-    home, data, device = next(iter(members.values())), Pooled(members, task), choose_device("auto")
+    home, data = next(iter(members.values())), Pooled(members, task)
+    device = torch.device(home.read_settings().device)
     with home.connect() as connection:
-        start = Job(home, connection, record.status.job, task).first_model().weights
-    # One lane gives the same model in half the time, and nothing here needs a cover.
-    settings = task.settings.model_copy(update={"more_order": 1, "engine": "eigen"})
-    task, key = type(task)(settings), home.shared_key()
+        start = Job(home, Link(connection), record.status.job, task).first_model().weights
+    key = home.shared_key()
     weights = train_alone(task, key, start, data, POOLED, device)
-    model = trainer.EncryptedModel(task, key, weights, device)
+    model = EncryptedModel(task, key, weights, device)
     rules, totals = publishing.thresholds_of(home.read_settings()), {}
     for site, dataset in data.datasets.items():
         parts = scoring.score(task, model.infer, dataset, "test")
@@ -95,7 +95,7 @@ def with_pooled_baseline(record: JobRecord, sites: Mapping[str, SiteHome]) -> Jo
 
 def draw_cases(model: Path, sites: Mapping[str, SiteHome], target: Path) -> None:
     """A plot with a point for each test patient, if the task has one."""
-    task, infer = load_model(ModelFile.read(model))
+    task, infer = load_model(ModelFile.read(model), torch.device("cpu"))
     data = Pooled({site: home for site, home in sites.items() if task.settings.admits(site)}, task)
     samples = islice(data.samples("test", range(data.count("test"))), _MOST_CASES_DRAWN)
     if isinstance(task, DrawsCases) and data.count("test"):

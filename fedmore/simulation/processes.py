@@ -21,18 +21,14 @@ def coordinator() -> None:
 
 def agents() -> None:
     """The folders follow the number of processes that they are dealt to."""
-    # The first optimiser would import it, which takes each process seconds.
-    import torch._dynamo  # noqa: F401
-
-    from fedmore.simulation.conditions import CONDITIONS_FILE
     from fedmore.simulation.worker import SimulatedWorker
     from site_agent.agent import run_agent
     from site_agent.home import SiteHome
+    from site_agent.training.device import warm_up
     from tasks.registry import find
 
     def serve(folder: str) -> None:
-        worker = partial(SimulatedWorker, Path(folder).with_name(CONDITIONS_FILE))
-        _run_or_exit(lambda: run_agent(SiteHome(Path(folder)), worker))
+        _run_or_exit(lambda: run_agent(SiteHome(Path(folder)), SimulatedWorker))
 
     def serve_all(folders: list[str]) -> None:
         for folder in folders[1:]:
@@ -40,6 +36,7 @@ def agents() -> None:
         serve(folders[0])
 
     count, folders = int(sys.argv[1]), sys.argv[2:]
+    warm_up(threads=0)
     for task in SiteHome(Path(folders[0])).read_settings().data:
         resolve_name(find(task).task_class)
     fork(partial(serve_all, folders[index::count]) for index in range(1, count))

@@ -24,7 +24,7 @@ from fedmore.system.files import write_atomically
 from fedmore.system.logs import read_log
 from fedmore.validation import validate
 from site_agent.jobs.export import export_model
-from site_agent.training.device import choose_device
+from site_agent.training.device import describe_device, usable_device
 from site_agent.training.trainer import build_model
 from tasks.catalogue import Skipped
 from tasks.intake.tables.folder import reading_once
@@ -67,6 +67,7 @@ def simulate(
     start_from: Location | None = None,
     port: int | None = None,
     site_rules: bool = False,
+    device: str = "auto",
     watcher: Watcher | None = None,
 ) -> Result:
     """What `fedmore simulate` does, with its options as arguments. Raises FedmoreError."""
@@ -89,17 +90,16 @@ def simulate(
     with reading_once():
         skipped, synthetic = plan.survey()
     watcher.skip(skipped)
-    watcher.tell(
-        f"Starting {len(plan.shares)} sites on {'synthetic' if synthetic else 'your'} data."
-    )
+    chosen, kind = usable_device(device, watcher.tell), "synthetic" if synthetic else "your"
+    watcher.tell(f"Starting {len(plan.shares)} sites on {kind} data, on {describe_device(chosen)}.")
     if len(plan.shares) == 2:
         watcher.tell("With two sites, each could work out the other's update.")
     address = Address(LOOPBACK, port) if port else free_loopback_address()
     require_free(address)
     with workspace.workspace(out) as folder:
         # CUDA does not survive a fork.
-        forks = choose_device("auto").type == "cpu"
-        federation = LocalFederation(folder, forks=forks, site_rules=site_rules)
+        forks = chosen.type == "cpu"
+        federation = LocalFederation(folder, forks=forks, site_rules=site_rules, device=str(chosen))
         records, parameters = _run(plan, federation, address, baselines, watcher)
     result = Result(
         parameters, out / workspace.MODEL_FILE, out / workspace.REPORT_FILE, gather(records)

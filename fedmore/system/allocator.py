@@ -1,11 +1,20 @@
-"""Settings for glibc's malloc. Elsewhere they do nothing."""
+"""Memory: settings for glibc's malloc, which do nothing elsewhere, and running out of it."""
 
 import ctypes
 import platform
+import re
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch's CPU allocator, CUDA and cuBLAS say so only in words."""
+    words = "can't allocate memory|out of memory|STATUS_ALLOC_FAILED"
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and bool(re.search(words, str(error)))
+    )
 
 
 def share_one_heap() -> None:

@@ -5,10 +5,12 @@ closes that pipe, and the child exits.
 """
 
 import os
+import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -20,16 +22,23 @@ class Child:
     """Runs a function, named as `module:function`, with `arguments` as its command line."""
 
     def __init__(
-        self, function: str, *arguments: str, output: Path, environment: Mapping[str, str] = {}
+        self,
+        function: str,
+        *arguments: str,
+        output: Path | None = None,
+        environment: Mapping[str, str] = {},
+        keep_open: Sequence[int] = (),
     ) -> None:
+        """Without a file for its `output`, it shares the parent's."""
         self._output = output
-        with output.open("wb") as file:
+        with output.open("wb") if output else nullcontext() as file:
             self._process = subprocess.Popen(
                 # -P: a tasks.py in the working folder must not stand in for our package.
                 [sys.executable, "-P", "-m", "fedmore.system.child", function, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=file,
-                stderr=subprocess.STDOUT,
+                stderr=file,
+                pass_fds=keep_open,
                 env={**os.environ, **environment},
                 # Ctrl-C goes to the parent alone, which stops its children in order.
                 start_new_session=True,
@@ -41,7 +50,9 @@ class Child:
         return self._process.poll() is None
 
     def last_words(self) -> str:
-        lines = self._output.read_text(errors="replace").strip().splitlines()
+        lines = (
+            (self._output.read_text(errors="replace") if self._output else "").strip().splitlines()
+        )
         return lines[-1] if lines else f"It ended with status {self._process.returncode}."
 
     def stop(self) -> None:
@@ -51,6 +62,19 @@ class Child:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+
+    def kill(self) -> None:
+        """With all that it has started. One that is stuck in the kernel is not waited for."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=_GRACE_SECONDS)
+
+    def status(self) -> int | None:
+        """Of a child that is about to end by itself."""
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(_GRACE_SECONDS)
+        return None
 
 
 def fork(works: Iterable[Callable[[], None]]) -> None:

@@ -33,6 +33,9 @@ class Log:
     def warning(self, event: str, **fields: Any) -> None:
         self._logger.warning(event, extra={"fields": fields})
 
+    def error(self, event: str, **fields: Any) -> None:
+        self._logger.error(event, extra={"fields": fields})
+
     def exception(self, event: str, **fields: Any) -> None:
         self._logger.exception(event, extra={"fields": fields})
 

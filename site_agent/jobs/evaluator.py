@@ -16,7 +16,7 @@ from site_agent.seal.receipt import Contribution
 from site_agent.seal.sealer import Draft
 from site_agent.seal.totals import draft_totals, open_totals
 from site_agent.training import scoring
-from site_agent.training.trainer import EncryptedModel
+from site_agent.training.encrypted import EncryptedModel
 from tasks.catalogue import Split
 
 Join = Callable[[Instruction, PreparedJob, Draft], object]

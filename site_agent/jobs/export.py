@@ -6,7 +6,7 @@ from fedmore.errors import FedmoreError
 from fedmore.system.files import require_new_file, write_atomically
 from site_agent.home import SiteHome
 from site_agent.jobs.job import Job
-from site_agent.network import transfer
+from site_agent.network.transfer import Link
 from site_agent.storage.models import KeptModels, ModelFile
 from tasks.registry import load_task
 
@@ -50,14 +50,14 @@ def export_model(home: SiteHome, name: str | None, target: Path, kept: bool = Fa
 def _fetch(home: SiteHome, name: str) -> ModelFile:
     """For a job that has not finished, a site that was away at the end, or one that is restored."""
     with home.connect() as connection:
-        brief = transfer.job_brief(connection, name)
+        brief = (link := Link(connection)).job_brief(name)
         if brief.evaluates:
             raise FedmoreError(f"{name} is an evaluation.", f"Name its job, {brief.evaluates}.")
         if not (brief.model and brief.model.round):
             hint = "So it has no model." if brief.state.has_ended else "Try again later."
             raise FedmoreError(f"The job {name} has finished no round, and is {brief.state}.", hint)
         task = load_task(brief.settings)
-        job = Job(home, connection, name, task)
+        job = Job(home, link, name, task)
         weights = job.model_at(brief.model).weights
         home.ledger.admit(name, task.settings, "", task.settings.purpose)
         if brief.synthetic:

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedmore.errors import Cause, FedmoreError, RefusalError, SealError
-from fedmore.protocol.rpc.connection import Connection
 from fedmore.protocol.sealed import Sealed, identity
 from fedmore.protocol.settings import Aggregate
 from site_agent.home import SiteHome
-from site_agent.network import transfer
+from site_agent.network.transfer import Link
 from site_agent.policy.contributions import objection_to
 from site_agent.policy.past import note_missing_records, past_in
 from site_agent.policy.secrets import Secrets
@@ -35,7 +34,7 @@ class Model:
 
 
 class Job:
-    def __init__(self, home: SiteHome, connection: Connection, name: str, task: Task[Any]) -> None:
+    def __init__(self, home: SiteHome, link: Link, name: str, task: Task[Any]) -> None:
         model = build_model(task)
         self.name = name
         self.task = task
@@ -45,7 +44,7 @@ class Job:
         self.kept = KeptModels(home.vault, home.ledger, name)
         self.totals_subject = self._subject(0, Kind.TOTALS)
         self._home = home
-        self._connection = connection
+        self._link = link
         self._weights = Layout.of(model, task.weight_bound)
         self._update = self._weights.with_slots(self.strategy.slots())
         self._version1 = version1.layout_of(model, task.weight_bound)
@@ -113,7 +112,7 @@ class Job:
         return Model(earlier.strategy.weights(shared.weights, {}), shared.past)
 
     def _earlier(self, name: str) -> "Job":
-        values = transfer.job_brief(self._connection, name).settings
+        values = self._link.job_brief(name).settings
         # Checked first, since loading another task would import code that was not allowed.
         if values.get("task") != self.task.settings.task:
             raise _cannot_start(name, "It is a job of another task.")
@@ -123,7 +122,7 @@ class Job:
         except FedmoreError as error:
             # It speaks of the jobs' settings alone, which the coordinator has.
             raise _cannot_start(name, str(error)) from None
-        earlier = Job(self._home, self._connection, name, task)
+        earlier = Job(self._home, self._link, name, task)
         if earlier._version1 != self._version1:
             raise _cannot_start(name, "Its model has other layers. Repeat its settings.")
         return earlier
@@ -159,14 +158,14 @@ class Job:
         if objection := objection_to(sites, settings, subject.kind):
             raise SealError(objection)
         past = past_in(opened.receipts)
-        note_missing_records(self._home.vault, self._connection.credential.name, past)
+        note_missing_records(self._home.vault, self._link.site, past)
         return opened, past
 
     def _fetch(self, name: str, subject: Subject) -> Sealed:
         # Version 1 has a word in each lane for each of these.
         most = max(self._layout(subject.kind, version).word_count for version in (1, 2))
         most *= self.task.settings.more_order
-        unverified = transfer.download(self._connection, self.name, name, most)
+        unverified = self._link.download(self.name, name, most)
         if identity(unverified.receipts) != name:
             raise SealError("it is not the one that was named")
         return unverified

@@ -9,11 +9,11 @@ from typing import Any
 from fedmore.errors import FedmoreError, RefusalError
 from fedmore.protocol.messages import Instruction
 from fedmore.protocol.offers import TableOffer
-from fedmore.protocol.rpc.connection import Connection
 from fedmore.system.files import is_disk_full
 from fedmore.system.logs import Log
 from site_agent.home import SiteHome
 from site_agent.jobs.job import Job
+from site_agent.network.transfer import Link
 from site_agent.policy import offers, snapshots
 from site_agent.policy.admission import Admitted, admit
 from site_agent.policy.secrets import Secrets
@@ -41,10 +41,10 @@ class PreparedJob:
 
 
 class Preparer:
-    def __init__(self, home: SiteHome, connection: Connection, log: Log, share_of: Share) -> None:
+    def __init__(self, home: SiteHome, link: Link, log: Log, share_of: Share) -> None:
         self._share_of = share_of
         self._home = home
-        self._connection = connection
+        self._link = link
         self._log = log
         self._fingerprint = home.shared_key().fingerprint
         self._current: tuple[str, PreparedJob] | None = None
@@ -55,14 +55,14 @@ class Preparer:
 
     def prepare(self, instruction: Instruction, *, afresh: bool = False) -> PreparedJob:
         """Check local policy, and get the data."""
-        site = self._connection.credential.name
+        site = self._link.site
         admitted = admit(instruction, self._home, site, self._fingerprint)
         name, known = (None, None) if afresh or not self._current else self._current
         if known and (name, known.trains) == (admitted.request.name, admitted.trains):
             job, dataset = known.job, known.dataset
         else:
             self._current = None
-            job = Job(self._home, self._connection, instruction.job, admitted.task)
+            job = Job(self._home, self._link, instruction.job, admitted.task)
             dataset = self._pinned(admitted) or self._fill_vault(admitted)
         self._home.ledger.note_hold(admitted.request.name, None)
         prepared = PreparedJob(job, dataset, admitted.trains, admitted.settings)

@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 
 from fedmore.errors import Denial, RefusalError
 from fedmore.protocol.groups import Application, Stage, Standing
-from fedmore.protocol.rpc.connection import Connection
 from fedmore.protocol.sealed import Sealed
 from site_agent.home import SiteHome
-from site_agent.network import transfer
+from site_agent.network.transfer import Link
 from site_agent.seal.sealer import Draft
 from site_agent.seal.tickets import GroupError
 
@@ -20,9 +19,9 @@ _RELEASES_REMEMBERED = 256
 
 
 class Sums:
-    def __init__(self, home: SiteHome, connection: Connection) -> None:
+    def __init__(self, home: SiteHome, link: Link) -> None:
         self._home = home
-        self._connection = connection
+        self._link = link
         self._seen: tuple[bytes, set[bytes]] = b"", set()
         """The tickets of the earlier groups for one sum."""
 
@@ -63,17 +62,17 @@ class Sums:
                 is_fresh = time.monotonic() < told_at + _FRESH_SECONDS
                 release = {"known": stage, "receipt": sealed.receipts[0]} if is_fresh else {}
                 request = application.model_copy(update=release)
-                stage = transfer.apply(self._connection, request).stage
+                stage = self._link.apply(request).stage
 
     def _wait(self, application: Application, known: Stage) -> Standing:
         application = application.model_copy(update={"known": known})
-        while (standing := transfer.apply(self._connection, application)).stage == known:
+        while (standing := self._link.apply(application)).stage == known:
             pass
         return standing
 
     def _upload(self, name: str, sealed: Sealed) -> None:
         try:
-            transfer.upload(self._connection, name, sealed, with_receipt=False)
+            self._link.upload(name, sealed, with_receipt=False)
         except RefusalError as error:
             # If the group has closed, the next answer says whether another is wanted.
             if error.cause != Denial.UNWANTED:

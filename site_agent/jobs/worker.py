@@ -1,6 +1,8 @@
 """What a site does for each instruction."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 
@@ -16,61 +18,81 @@ from fedmore.protocol.messages import (
     Publish,
     Published,
     Ready,
+    Reply,
     Summarise,
     Train,
     TrainAlone,
     Uploaded,
 )
-from fedmore.protocol.rpc.connection import Connection
 from fedmore.protocol.sealed import Sealed, identity
 from fedmore.protocol.settings import Aggregate
 from fedmore.protocol.status import OWN
-from fedmore.system.logs import Log
-from site_agent.home import SiteHome
 from site_agent.jobs.evaluator import Evaluator
+from site_agent.jobs.host import Host
 from site_agent.jobs.job import Model
 from site_agent.jobs.preparation import PreparedJob, Preparer
 from site_agent.jobs.sums import Sums
-from site_agent.metrics import SiteMetrics
-from site_agent.network import transfer
 from site_agent.policy import contributions, past, publishing
+from site_agent.policy.refusals import MOVED_ON, Failure, failure_of
 from site_agent.seal.layout import STATISTICS
 from site_agent.seal.receipt import Contribution, Past
 from site_agent.seal.sealer import Draft
 from site_agent.seal.tickets import GroupError
 from site_agent.settings import DataSource
+from site_agent.storage.samples import LostSamplesError
 from site_agent.training import trainer
 from site_agent.training.alone import train_alone
+from site_agent.training.device import release_memory
+from site_agent.training.encrypted import EncryptedModel
 from tasks.base import Tensors
 from tasks.catalogue import Catalogue
 
-StillWanted = Callable[[str, int], Callable[[], bool]]
-"""For a job and round that work is starting on, a test of whether they are still the next."""
+_MOST_PACKS_MADE_AGAIN = 8
+"""For one instruction. A disk that keeps on damaging them needs its administrator."""
 
 
 class Worker:
-    def __init__(
-        self,
-        home: SiteHome,
-        connection: Connection,
-        device: torch.device,
-        watch: StillWanted,
-        log: Log,
-        metrics: SiteMetrics,
-    ) -> None:
-        self.site = connection.credential.name
-        self.watch = watch
-        self._home = home
-        self._connection = connection
-        self._device = device
-        self._log = log
-        self._metrics = metrics
-        preparer = Preparer(home, connection, log, self.share_of)
-        self._check_and_prepare, self.forget_samples = preparer.prepare, preparer.forget
-        self._sums = Sums(home, connection)
-        self._evaluator = Evaluator(home, self.site, device, log, self._join)
+    def __init__(self, host: Host, device: torch.device) -> None:
+        self.site = host.link.site
+        self.device = device
+        self.is_wanted: Callable[[], bool] = lambda: True
+        self._home, self._link, self._log = host.home, host.link, host.log
+        self._metrics = host.metrics
+        self._preparer = Preparer(host.home, host.link, host.log, self.share_of)
+        self._check_and_prepare = self._preparer.prepare
+        self._sums = Sums(host.home, host.link)
+        self._evaluator = Evaluator(host.home, self.site, device, host.log, self._join)
         self._trained: tuple[tuple[str, Aggregate, str], Tensors] | None = None
         self._noted = ("", "")
+
+    def answer(self, instruction: Instruction, is_wanted: Callable[[], bool]) -> Reply | Failure:
+        self.is_wanted = is_wanted
+        try:
+            for _ in range(_MOST_PACKS_MADE_AGAIN):
+                try:
+                    return self._do(instruction)
+                except LostSamplesError as error:
+                    self._log.warning("preparing_again", job=instruction.job, detail=error.problem)
+                    self._preparer.forget()
+            return self._do(instruction)
+        except Exception as error:
+            return failure_of(error)
+
+    def rest(self, *, is_between_jobs: bool) -> None:
+        release_memory()
+
+    def _do(self, instruction: Instruction) -> Reply:
+        work: dict[type[Instruction], Callable[[Any], Reply]] = {
+            Prepare: self.prepare,
+            Initialise: self.initialise,
+            Summarise: self.summarise,
+            Train: self.train,
+            Evaluate: self.evaluate,
+            Publish: self.publish,
+            TrainAlone: self.train_alone,
+            EvaluateLocal: self.evaluate_local,
+        }
+        return work[type(instruction)](instruction)
 
     def share_of(self, source: DataSource, whole: Catalogue) -> Catalogue:
         """The part of a data set that is this site's."""
@@ -147,10 +169,9 @@ class Worker:
         contributions.require_cross_site(job.task.settings)
         self._training_samples(instruction, prepared)
         self._note_learning(prepared)
-        first, guard = job.first_model(), self._guard(job.name, instruction.next_round)
-        fewest = prepared.settings.min_samples
+        first, fewest = job.first_model(), prepared.settings.min_samples
         weights = train_alone(
-            job.task, job.key, first.weights, dataset, self.site, self._device, guard, fewest
+            job.task, job.key, first.weights, dataset, self.site, self.device, self._guard, fewest
         )
         model = Model(weights, first.past)
         # Consent is read again, since it may have been withdrawn in all that time.
@@ -173,31 +194,25 @@ class Worker:
         shared, seed = job.open(parent).weights, trainer.round_seed(job.task, self.site, number)
         job.follow(parent)
         start = strategy.start(shared, job.kept.own(parent.round))
-        batches = self._guard(job.name, number)(
-            trainer.training_batches(job.task, prepared.dataset, seed)
+        batches, began = (
+            trainer.training_batches(job.task, prepared.dataset, seed),
+            time.monotonic(),
         )
-        with self._metrics.training_seconds.time():
-            model = trainer.EncryptedModel(
-                job.task, job.key, start, self._device, seed, strategy.program()
-            )
-            trained = model.train(batches, progress=parent.round / job.task.settings.rounds)
-            fewest = prepared.settings.min_samples
-            trained |= trainer.tuned(job.task, model.infer, prepared.dataset, fewest)
+        model = EncryptedModel(job.task, job.key, start, self.device, seed, strategy.program())
+        trained = model.train(self._guard(batches), parent.round / job.task.settings.rounds)
+        fewest = prepared.settings.min_samples
+        trained |= trainer.tuned(job.task, model.infer, prepared.dataset, fewest)
+        self._metrics.note_training(time.monotonic() - began)
         update, own = strategy.contribute(shared, trained)
         job.kept.hold_back(number, own, strategy.own_rounds_kept)
         self._log.info("trained", job=job.name, round=number)
         return update
 
-    def _guard(self, job: str, number: int) -> Callable[[Iterable[Tensors]], Iterator[Tensors]]:
-        still_wanted = self.watch(job, number)
-
-        def guard(batches: Iterable[Tensors]) -> Iterator[Tensors]:
-            for batch in batches:
-                if not still_wanted():
-                    raise RefusalError(Cause.STALE, "The job has moved on from this round.")
-                yield batch
-
-        return guard
+    def _guard(self, batches: Iterable[Tensors]) -> Iterator[Tensors]:
+        for batch in batches:
+            if not self.is_wanted():
+                raise RefusalError(Cause.STALE, MOVED_ON)
+            yield batch
 
     def _training_samples(self, instruction: Instruction, prepared: PreparedJob) -> int:
         if instruction.later or not prepared.trains:
@@ -233,7 +248,7 @@ class Worker:
                 raise GroupError(why)
 
         def on_sending(sealed: Sealed, sites: Sequence[str]) -> None:
-            self._metrics.uploaded_bytes.inc(sealed.words.nbytes)
+            self._metrics.note_upload(sealed.words.nbytes)
             if subject.kind.is_mean:
                 self._note_sent(instruction, sealed, round=subject.round, sites=sites)
 
@@ -249,8 +264,8 @@ class Worker:
 
     def _send_alone(self, instruction: Instruction, draft: Draft, **what: object) -> Uploaded:
         self._note_sent(instruction, sealed := draft.attempt().seal_alone(), **what)
-        transfer.upload(self._connection, instruction.token, sealed, with_receipt=True)
-        self._metrics.uploaded_bytes.inc(sealed.words.nbytes)
+        self._link.upload(instruction.token, sealed, with_receipt=True)
+        self._metrics.note_upload(sealed.words.nbytes)
         return Uploaded()
 
     def _note_sent(self, instruction: Instruction, sealed: Sealed, **what: object) -> None:

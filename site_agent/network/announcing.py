@@ -14,6 +14,7 @@ from site_agent.home import SiteHome
 from site_agent.policy import offers
 
 _PAUSE_SECONDS = 0.5
+_SECONDS_FOR_FIRST_OFFERS = 60
 
 
 class Announcer:
@@ -29,7 +30,10 @@ class Announcer:
         self._audited = b""
 
     def start(self) -> None:
-        self._renew_offers()
+        first = threading.Thread(target=self._renew_offers, daemon=True)
+        first.start()
+        # A share that hangs must not keep the site's other data sets waiting for good.
+        first.join(_SECONDS_FOR_FIRST_OFFERS)
         threading.Thread(target=self._announce_changes, daemon=True).start()
 
     def _announce_changes(self) -> None:

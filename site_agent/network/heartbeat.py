@@ -49,16 +49,20 @@ class Heartbeat:
     def start(self) -> None:
         threading.Thread(target=self._beat_until_dismissed, daemon=True).start()
 
-    def watch(self, job: str, round_number: int) -> Callable[[], bool]:
-        """A test of whether the round is still wanted. With the link down, it is taken to be."""
+    @property
+    def running_job(self) -> str:
+        return self._latest[1].job
+
+    def watch(self, job: str, round_number: int | None) -> Callable[[], bool]:
+        """A test of whether they are still wanted. With the link down, they are taken to be."""
         began = time.monotonic()
 
-        def still_wanted() -> bool:
+        def is_wanted() -> bool:
             asked_at, notice = self._latest
-            current = asked_at < began or (notice.job, notice.round) == (job, round_number)
-            return current and not self.dismissal
+            is_current = notice.job == job and round_number in {None, notice.round}
+            return (asked_at < began or is_current) and not self.dismissal
 
-        return still_wanted
+        return is_wanted
 
     def _beat_until_dismissed(self) -> None:
         while not self.dismissal:

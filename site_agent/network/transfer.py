@@ -50,80 +50,80 @@ class _Pace:
         return moved
 
 
-_UP, _DOWN = _Pace(), _Pace()
+class Link:
+    def __init__(self, connection: Connection) -> None:
+        self.site = connection.credential.name
+        self._connection = connection
+        self._up, self._down = _Pace(), _Pace()
 
+    def upload(self, name: str, sealed: Sealed, *, with_receipt: bool) -> None:
+        words, edition, offset = sealed.words.data.cast("B"), secrets.token_hex(8), 0
+        receipt, is_in_doubt = sealed.receipts[0] if with_receipt else b"", False
 
-def upload(connection: Connection, name: str, sealed: Sealed, *, with_receipt: bool) -> None:
-    words, edition, offset = sealed.words.data.cast("B"), secrets.token_hex(8), 0
-    receipt, is_in_doubt = sealed.receipts[0] if with_receipt else b"", False
+        def parts(start: int, end: int) -> Iterator[pb.UploadPart]:
+            yield pb.UploadPart(
+                name=name, edition=edition, size=len(words), offset=start, receipt=receipt
+            )
+            for at in range(start, end, CHUNK_BYTES):
+                yield pb.UploadPart(data=bytes(words[at : min(at + CHUNK_BYTES, end)]))
 
-    def parts(start: int, end: int) -> Iterator[pb.UploadPart]:
-        yield pb.UploadPart(
-            name=name, edition=edition, size=len(words), offset=start, receipt=receipt
-        )
-        for at in range(start, end, CHUNK_BYTES):
-            yield pb.UploadPart(data=bytes(words[at : min(at + CHUNK_BYTES, end)]))
+        def send(stub: SitesStub, piece: int, seconds: float) -> int:
+            nonlocal offset, is_in_doubt
+            # After a break, an empty piece asks how much has arrived.
+            start, end = offset, offset if is_in_doubt else min(offset + piece, len(words))
+            is_in_doubt = True
+            offset, is_in_doubt = stub.Upload(parts(start, end), timeout=seconds).size, False
+            return end - start
 
-    def send(stub: SitesStub, piece: int, seconds: float) -> int:
-        nonlocal offset, is_in_doubt
-        # After a break, an empty piece asks how much has arrived.
-        start, end = offset, offset if is_in_doubt else min(offset + piece, len(words))
-        is_in_doubt = True
-        offset, is_in_doubt = stub.Upload(parts(start, end), timeout=seconds).size, False
-        return end - start
+        while True:
+            _retry(lambda: self._up.call(self._connection, send), lambda: _SECONDS_TO_GO_ON)
+            if offset >= len(words):
+                return
 
-    while True:
-        _retry(lambda: _UP.call(connection, send), lambda: _SECONDS_TO_GO_ON)
-        if offset >= len(words):
-            return
+    def download(self, job: str, identity: str, word_count: int) -> Sealed:
+        received, limit, has_ended = bytearray(), largest_size(word_count), False
 
+        def receive(stub: SitesStub, piece: int, seconds: float) -> int:
+            nonlocal has_ended
+            start = len(received)
+            name = pb.AggregatePiece(job=job, identity=identity, offset=start, size=piece)
+            for chunk in stub.Download(name, timeout=seconds):
+                received.extend(chunk.data)
+                if len(received) > limit:
+                    raise DamagedError("it is larger than this model's can be")
+            has_ended = len(received) < start + piece
+            return len(received) - start
 
-def download(connection: Connection, job: str, identity: str, word_count: int) -> Sealed:
-    received, limit, has_ended = bytearray(), largest_size(word_count), False
+        def patience() -> float:
+            return _SECONDS_TO_GO_ON if received else _SECONDS_TO_BEGIN
 
-    def receive(stub: SitesStub, piece: int, seconds: float) -> int:
-        nonlocal has_ended
-        start = len(received)
-        name = pb.AggregatePiece(job=job, identity=identity, offset=start, size=piece)
-        for chunk in stub.Download(name, timeout=seconds):
-            received.extend(chunk.data)
-            if len(received) > limit:
-                raise DamagedError("it is larger than this model's can be")
-        has_ended = len(received) < start + piece
-        return len(received) - start
+        try:
+            while not has_ended:
+                _retry(lambda: self._down.call(self._connection, receive), patience)
+        except RefusalError as error:
+            if error.cause == Denial.LOST:
+                raise DamagedError("the coordinator has lost it") from None
+            raise
+        return Sealed.from_bytes(received)
 
-    def patience() -> float:
-        return _SECONDS_TO_GO_ON if received else _SECONDS_TO_BEGIN
+    def apply(self, application: Application) -> Standing:
+        """A receipt is sent once. After a break, the group may have closed, so that is asked first."""
+        document = pb.Document(json=application.model_dump_json())
 
-    try:
-        while not has_ended:
-            _retry(lambda: _DOWN.call(connection, receive), patience)
-    except RefusalError as error:
-        if error.cause == Denial.LOST:
-            raise DamagedError("the coordinator has lost it") from None
-        raise
-    return Sealed.from_bytes(received)
+        def call() -> Standing:
+            nonlocal document
+            request = document
+            document = pb.Document(json=application.model_dump_json(exclude={"receipt", "known"}))
+            with self._connection.calling() as channel:
+                answer = SitesStub(channel).Apply(request, timeout=PULL_SECONDS + CALL_SECONDS)
+            return Standing.model_validate_json(answer.json)
 
+        return _retry(call, lambda: _SECONDS_TO_GO_ON)
 
-def apply(connection: Connection, application: Application) -> Standing:
-    """A receipt is sent once. After a break, the group may have closed, so that is asked first."""
-    document = pb.Document(json=application.model_dump_json())
-
-    def call() -> Standing:
-        nonlocal document
-        request = document
-        document = pb.Document(json=application.model_dump_json(exclude={"receipt", "known"}))
-        with connection.calling() as channel:
-            answer = SitesStub(channel).Apply(request, timeout=PULL_SECONDS + CALL_SECONDS)
-        return Standing.model_validate_json(answer.json)
-
-    return _retry(call, lambda: _SECONDS_TO_GO_ON)
-
-
-def job_brief(connection: Connection, job: str) -> JobBrief:
-    with connection.calling() as channel:
-        document = SitesStub(channel).Brief(pb.JobName(job=job), timeout=CALL_SECONDS)
-    return JobBrief.model_validate_json(document.json)
+    def job_brief(self, job: str) -> JobBrief:
+        with self._connection.calling() as channel:
+            document = SitesStub(channel).Brief(pb.JobName(job=job), timeout=CALL_SECONDS)
+        return JobBrief.model_validate_json(document.json)
 
 
 def _retry(call: Callable[[], Result], patience: Callable[[], float]) -> Result:

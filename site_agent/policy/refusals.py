@@ -4,15 +4,24 @@ An exception's own text may hold paths, identifiers or values, so it stays in th
 the messages chosen here, and those of `RefusalError`, leave the site.
 """
 
-import torch
+import traceback
+from typing import NamedTuple
 
-from fedmore.errors import Cause, RefusalError
-from fedmore.more.eigen import DivergedError
+from fedmore.errors import Cause, DivergedError, RefusalError
 from fedmore.protocol.messages import Refusal
 from fedmore.protocol.rpc.connection import UnreachableError
+from fedmore.system.allocator import is_out_of_memory
 from fedmore.system.files import is_disk_full
-from site_agent.seal.layout import OutOfRangeError
 from site_agent.storage.vault import DamagedVaultError
+
+MOVED_ON = "The job has moved on from this round."
+
+
+class Failure(NamedTuple):
+    refusal: Refusal
+    detail: str
+    """This and the traceback are for the site's own log."""
+    traceback: str
 
 
 def refusal_for(error: BaseException) -> Refusal:
@@ -20,12 +29,17 @@ def refusal_for(error: BaseException) -> Refusal:
     return Refusal(cause=cause, reason=reason)
 
 
+def failure_of(error: BaseException) -> Failure:
+    lines = traceback.format_exception(error)
+    return Failure(refusal_for(error), str(error.__cause__ or error), "".join(lines))
+
+
 def _classify(error: BaseException) -> tuple[Cause, str]:
     if isinstance(error, RefusalError):
         if isinstance(error.cause, Cause):
             return error.cause, str(error)
         return Cause.TRANSFER, f"The coordinator refused a transfer: {error}"
-    if isinstance(error, DivergedError | OutOfRangeError):
+    if isinstance(error, DivergedError):
         # Which of the two it was, and in which tensor, would say more of the data.
         return Cause.DIVERGED, "Training diverged or left its range. Try a lower learning_rate."
     if isinstance(error, UnreachableError):
@@ -34,9 +48,6 @@ def _classify(error: BaseException) -> tuple[Cause, str]:
         return Cause.DATA, "The site's vault is damaged. Its log has the details."
     if is_disk_full(error):
         return Cause.DISK, "The site's disk is full."
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        # PyTorch has no class of its own for this on the CPU.
-        isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
-    ):
+    if is_out_of_memory(error):
         return Cause.MEMORY, "The site ran out of memory. Try a smaller batch_size."
     return Cause.ERROR, "The site met an unexpected error. Its log has the details."

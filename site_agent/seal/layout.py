@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedmore.errors import Cause, FedmoreError, RefusalError
+from fedmore.errors import Cause, DivergedError, FedmoreError, RefusalError
 from fedmore.more.ciphertext import GRID
 
 Tensors = Mapping[str, Tensor]
@@ -54,7 +54,7 @@ _MOST_DOUBLINGS = 32
 _BLOCK = 2**15
 
 
-class OutOfRangeError(FedmoreError):
+class OutOfRangeError(FedmoreError, DivergedError):
     """A value cannot be sealed. It is never clipped or wrapped."""
 
 

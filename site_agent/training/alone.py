@@ -9,6 +9,7 @@ from fedmore.more.key import SharedKey
 from fedmore.protocol.figures import scores
 from site_agent.storage.samples import Samples
 from site_agent.training import scoring, trainer
+from site_agent.training.encrypted import EncryptedModel
 from tasks.base import Task, Tensors
 
 Batches = Iterable[Tensors]
@@ -32,7 +33,7 @@ def train_alone(
     since_best = 0
     for number in range(1, settings.rounds + 1):
         seed = trainer.round_seed(task, name, number)
-        model = trainer.EncryptedModel(task, key, weights, device, seed)
+        model = EncryptedModel(task, key, weights, device, seed)
         batches = guard(trainer.training_batches(task, data, seed))
         weights = model.train(batches, progress=(number - 1) / settings.rounds)
         weights |= trainer.tuned(task, model.infer, data, fewest)

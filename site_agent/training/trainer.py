@@ -1,75 +1,21 @@
-"""Local training: the key holder encrypts, and the keyless engine computes."""
+"""A round's seed and batches, and what a site works out from its samples besides weights."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fedmore.more.cipher import WEIGHT_COVER, Cipher
-from fedmore.more.ciphertext import Ciphertext
-from fedmore.more.eigen import EigenEngine, LaneResult, Program, require_finite
-from fedmore.more.key import SharedKey
-from fedmore.more.matrix import MatrixEngine
 from fedmore.more.randomness import RandomState
 from site_agent.storage.samples import Samples
 from tasks.base import Infer, Task, Tensors, even_groups, even_sizes
 from tasks.catalogue import Split
-from tasks.nn.layered import LayeredTask
 
 _ROWS_AT_A_TIME = 2048
 _PATIENTS_AT_A_TIME = 512
-
-
-class EncryptedModel:
-    """A task's model in the engine. Weights, inputs and targets reach it only as ciphertext."""
-
-    def __init__(
-        self,
-        task: Task[Any],
-        key: SharedKey,
-        weights: Tensors,
-        device: torch.device,
-        seed: int = 0,
-        program: Program | None = None,
-    ) -> None:
-        self._on_gpu = device.type == "cuda"
-        self._cipher = Cipher(key, task.settings.more_order, device)
-        encrypt, probe = partial(self._cipher.encrypt_each, cover=WEIGHT_COVER), self._cipher.probe
-        self.engine: EigenEngine | MatrixEngine
-        if isinstance(task, LayeredTask) and task.settings.engine == "matrix":
-            self.engine = MatrixEngine(task, probe, encrypt(weights), seed)
-        else:
-            real = {name: value for name, value in weights.items() if _is_real(value)}
-            structure = {name: value for name, value in weights.items() if name not in real}
-            self.engine = EigenEngine(program or task, probe, encrypt(real), seed, structure)
-
-    def train(self, batches: Iterable[Tensors], progress: float) -> Tensors:
-        self.engine.begin_training(progress)
-        for batch in prefetched(batches, pin=True) if self._on_gpu else batches:
-            self.step(batch)
-        return self._decrypt(self.engine.weights())
-
-    def step(self, batch: Tensors) -> None:
-        self.engine.train_step(self._cipher.encrypt_each(batch))
-
-    def infer(self, inputs: Tensors) -> Tensors:
-        outputs = self._decrypt(self.engine.infer(self._cipher.encrypt_each(inputs)))
-        return {name: value.cpu() for name, value in outputs.items()}
-
-    def _decrypt(self, result: list[LaneResult] | dict[str, Ciphertext]) -> Tensors:
-        if isinstance(result, list):
-            return self._cipher.pick(result).unwrap()
-        return require_finite({name: self._cipher.decrypt(value) for name, value in result.items()})
-
-
-def _is_real(values: torch.Tensor) -> bool:
-    # A sum is finite only if all its terms are, and takes a tenth of the time of looking at each.
-    return values.is_floating_point() and bool(values.sum().isfinite() or values.isfinite().all())
 
 
 def build_model(task: Task[Any]) -> torch.nn.Module:
@@ -101,7 +47,12 @@ def training_batches(task: Task[Any], dataset: Samples, seed: int) -> Iterator[T
             for group in even_groups(
                 dataset.samples("train", order), count, task.batch_size_for(count)
             ):
-                yield task.collate([task.augment(sample, random) for sample in group])
+                yield augmented(task, group, random)
+
+
+def augmented(task: Task[Any], samples: Iterable[Tensors], random: Generator) -> Tensors:
+    batch = task.collate([task.augment(sample, random) for sample in samples])
+    return task.augment_batch(batch, random)
 
 
 def tuned(task: Task[Any], infer: Infer, dataset: Samples, fewest: int) -> Tensors:
@@ -153,20 +104,3 @@ def with_statistics(task: Task[Any], weights: Tensors, means: torch.Tensor) -> T
     task.adopt_statistics(model, means)
     # Tied weights would share their memory, which safetensors refuses.
     return {name: value.clone() for name, value in model.state_dict().items()}
-
-
-def prefetched(batches: Iterable[Tensors], pin: bool) -> Iterator[Tensors]:
-    """One batch ahead, on a thread. A copy from pinned memory need not be waited for."""
-    remaining = iter(batches)
-
-    def fetch() -> Tensors | None:
-        batch = next(remaining, None)
-        return (
-            {name: value.pin_memory() for name, value in batch.items()} if batch and pin else batch
-        )
-
-    with ThreadPoolExecutor(1) as pool:
-        ahead = pool.submit(fetch)
-        while batch := ahead.result():
-            ahead = pool.submit(fetch)
-            yield batch

@@ -1,6 +1,5 @@
 """The angiography task."""
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import torch
 from numpy.random import Generator
 from torch import nn
-from torch.nn import functional
 
 from fedmore.totals import BinaryTotals
+from tasks.angiography.augmentation import moved
 from tasks.angiography.data import LABELS, filled_frames
-from tasks.angiography.model import SIDE, Network
+from tasks.angiography.model import Network
 from tasks.angiography.predict import predict
 from tasks.angiography.settings import AngiographySettings
 from tasks.angiography.synthetic import write_angiograms
@@ -25,6 +24,7 @@ from tasks.nn.layered import LayeredTask
 
 class Angiography(LayeredTask[AngiographySettings]):
     independent_records = True
+    gains_from_bfloat16 = True
     criterion = nn.BCEWithLogitsLoss()
 
     def scan(self, path: Path) -> Catalogue:
@@ -37,20 +37,8 @@ class Angiography(LayeredTask[AngiographySettings]):
         target = torch.tensor([float(LABELS.index(record.fields["label"]))])
         yield {"input": filled_frames(record.path, most=1)[0], "target": target}
 
-    def augment(self, sample: Tensors, random: Generator) -> Tensors:
-        """Move, turn and zoom as another run of the C-arm might. Mirroring would swap the sides."""
-        settings = self.settings
-        right, down, turn, zoom = random.uniform(-1, 1, 4)
-        angle, scale = math.radians(turn * settings.max_rotation), 1 + zoom * settings.max_zoom
-        cos, sin, shift = scale * math.cos(angle), scale * math.sin(angle), settings.max_shift
-        pose = torch.tensor(
-            [[cos, -sin, 2 * right * shift / SIDE], [sin, cos, 2 * down * shift / SIDE]],
-            dtype=torch.float32,
-        )
-        image = sample["input"].float().unsqueeze(0)
-        grid = functional.affine_grid(pose.unsqueeze(0), list(image.shape), align_corners=False)
-        moved = functional.grid_sample(image, grid, padding_mode="border", align_corners=False)
-        return {**sample, "input": moved[0].half()}
+    def augment_batch(self, batch: Tensors, random: Generator) -> Tensors:
+        return {**batch, "input": moved(batch["input"], self.settings, random)}
 
     def synthesise(self, folder: Path, samples: int, seed: int) -> None:
         write_angiograms(folder, samples, seed)

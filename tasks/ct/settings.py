@@ -44,7 +44,7 @@ class CtSettings(TaskSettings):
     method: Literal["pd", "pd-wgan", "unet", "filter", "direct"] = "pd"
     """The learned method: pd, pd-wgan, unet, filter or direct. The last two have other defaults."""
     preset: Literal["cpu", "full"] = "cpu"
-    """cpu for the defaults here, or full for the thesis's. With a GPU, `simulate` takes full."""
+    """cpu for the defaults here, or full for the thesis's."""
     beam: Literal["fan", "parallel"] = "fan"
     """fan or parallel."""
     size: int = Field(default=128, ge=32, le=1024, multiple_of=4)

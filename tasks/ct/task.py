@@ -33,10 +33,6 @@ class Ct(Task[CtSettings]):
     independent_records = True
     synthetic_samples = 120
 
-    def infer_settings(self, paths: Sequence[Path]) -> dict[str, Any]:
-        chosen = "preset" in self.settings.model_fields_set
-        return {"preset": "full"} if torch.cuda.is_available() and not chosen else {}
-
     def require_resources(self) -> None:
         if self.settings.method == "pd-wgan":
             require_weights(self.settings.content_network)
@@ -92,21 +88,27 @@ class Ct(Task[CtSettings]):
     def train_step(
         self, model: nn.Module, optimisers: Sequence[Optimizer], batch: Tensors
     ) -> Tensor:
-        mixed, real = self.precision(batch), batch["image"]
         if self.settings.method != "pd-wgan":
-            with mixed:
-                loss = self.loss(model, batch)
-            return _descend(optimisers[0], loss)
+            loss = self.backward(model, batch)
+            _clipped_step(optimisers[0])
+            return loss
+        mixed, real = self.precision(batch), batch["image"]
         critic = model.get_submodule("critic")
         with mixed:
             made = self.infer(model, batch)["image"]
         for _ in range(self.settings.critic_steps):
             with mixed:
                 loss = adversarial.critic_loss(critic, made.detach(), real)
-            _descend(optimisers[1], loss, clip=False)
+            _backward(optimisers[1], loss)
+            optimisers[1].step()
         with mixed:
             loss = adversarial.generator_loss(critic, made, real, self.settings)
-        return _descend(optimisers[0], loss)
+        _backward(optimisers[0], loss)
+        _clipped_step(optimisers[0])
+        return loss
+
+    def separable_network(self, model: nn.Module) -> nn.Module:
+        return model.get_submodule("generator")
 
     def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
         return {"image": model.get_submodule("generator")(inputs["sinogram"])}
@@ -143,14 +145,14 @@ def as_method(infer: Infer) -> Method:
     return lambda sinograms: infer({"sinogram": sinograms})["image"].clamp(min=0)
 
 
-def _descend(optimiser: Optimizer, loss: Tensor, clip: bool = True) -> Tensor:
-    parameters = optimiser.param_groups[0]["params"]
+def _backward(optimiser: Optimizer, loss: Tensor) -> None:
     optimiser.zero_grad()
-    loss.backward(inputs=parameters)
-    if clip:
-        nn.utils.clip_grad_norm_(parameters, 1.0)
+    loss.backward(inputs=optimiser.param_groups[0]["params"])
+
+
+def _clipped_step(optimiser: Optimizer) -> None:
+    nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], 1.0)
     optimiser.step()
-    return loss
 
 
 def _score(name: str, method: Method, sinograms: Tensor, images: Tensor) -> ReconstructionTotals:

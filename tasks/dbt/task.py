@@ -32,6 +32,7 @@ from tasks.nn.vgg import require_weights
 
 class Dbt(Task[DbtSettings]):
     independent_records = True
+    gains_from_bfloat16 = True
     weight_bound = 32.0
     synthetic_samples = 360
 
@@ -70,6 +71,9 @@ class Dbt(Task[DbtSettings]):
     def initialise(self, model: nn.Module) -> None:
         if self.settings.encoder == "vgg16":
             start_from_imagenet(model.get_submodule("encoder"))
+
+    def separable_network(self, model: nn.Module) -> nn.Module:
+        return model
 
     def loss(self, model: nn.Module, batch: Tensors) -> Tensor:
         """Overlap alone teaches nothing on a batch without a mass, so cross-entropy is added."""

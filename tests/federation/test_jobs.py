@@ -21,7 +21,8 @@ from fedmore.protocol.groups import Application
 from fedmore.protocol.messages import Train
 from fedmore.protocol.sealed import Sealed, identity
 from fedmore.protocol.status import EvaluationRequest, State
-from site_agent.network import fleet, transfer
+from site_agent.network import fleet
+from site_agent.network.transfer import Link
 from tests.support.commands import error_of, eventually, fedmore, fedmore_json
 from tests.support.deployment import EXACT, SITES, Deployment
 from tests.support.plain import bits
@@ -122,7 +123,7 @@ def test_two_hospitals_must_each_lower_their_minimum(deployment):
     deployment.configure("south", min_sites=2)
     assert deployment.finish(job).rounds[0].sites == ["north", "south"]
     with deployment.sites["west"].connect() as west, pytest.raises(RefusalError, match="not in"):
-        transfer.job_brief(west, job)
+        Link(west).job_brief(job)
 
 
 def test_a_site_can_insist_on_all_of_a_jobs_sites(deployment):
@@ -147,15 +148,15 @@ def test_a_site_cannot_act_as_another_or_fetch_its_upload(deployment):
         message = fleet.pull(south)
         token = Train.model_validate_json(unwrap(message)).token
         with pytest.raises(RefusalError, match="No such upload"):
-            transfer.upload(west, token, update, with_receipt=True)
+            Link(west).upload(token, update, with_receipt=True)
         with pytest.raises(RefusalError, match="No such ticket"):
-            transfer.apply(
-                west, Application(token=token, ticket=b"", min_sites=2, layout="", most_words=4)
+            Link(west).apply(
+                Application(token=token, ticket=b"", min_sites=2, layout="", most_words=4)
             )
         with pytest.raises(RefusalError, match="No such reply"):
             fleet.push(west, type(message)(message.content, reply_to=message))
         with pytest.raises(RefusalError, match="no such aggregate"):
-            transfer.download(south, job, identity(update.receipts), 1)
+            Link(south).download(job, identity(update.receipts), 1)
         other = node_pb2.Node(node_id=message.metadata.dst_node_id ^ 1)
         with pytest.raises(grpc.RpcError, match="not this site's"):
             FleetStub(south.channel).PullMessages(fleet_pb2.PullMessagesRequest(node=other))

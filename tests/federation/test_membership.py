@@ -9,7 +9,7 @@ from fedmore.errors import Cause, RefusalError, SealError
 from fedmore.operator import Operator
 from fedmore.protocol.sealed import Sealed
 from fedmore.protocol.status import EvaluationRequest
-from site_agent.network import transfer
+from site_agent.network.transfer import Link
 from site_agent.seal.keyfile import KeyFile
 from site_agent.seal.receipt import Receipt
 from tests.support.commands import error_of, eventually, fedmore
@@ -67,7 +67,7 @@ def test_a_site_leaves_and_the_others_change_the_key(tmp_path, angiograms):
         eventually(lambda: not west.is_running, "the revoked agent to stop")
         assert "certificate of west is revoked" in west.last_words()
         with deployment.sites["west"].connect() as leaver, pytest.raises(RefusalError):
-            transfer.job_brief(leaver, earlier)
+            Link(leaver).job_brief(earlier)
 
         key_file = tmp_path / "second.key"
         passphrase = fedmore("key", "new", key_file).stdout

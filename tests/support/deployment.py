@@ -138,6 +138,10 @@ class Deployment:
             lambda: next(filter(is_alive, coordinator.children()), None), "a SuperLink"
         )
 
+    def trainer(self, name):
+        agent = psutil.Process(self.children[name].pid)
+        return eventually(lambda: next(filter(is_alive, agent.children()), None), "a trainer")
+
     def configure(self, name, **changes):
         path = self.sites[name].settings_file
         # The agent may be writing an offer there.

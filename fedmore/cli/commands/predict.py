@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fedmore.cli.options import Csv, Json, job_values
+from fedmore.cli.options import Csv, Device, Json, job_values
 from fedmore.cli.output import note
 
 
@@ -30,6 +30,7 @@ def predict(
             "--set", metavar="KEY=VALUE", help="For a table: patient, missing or measured."
         ),
     ] = None,
+    device: Device = "auto",
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
@@ -37,12 +38,13 @@ def predict(
     from fedmore.cli.predictions import say_predictions
     from site_agent.predict import predict as apply_model
     from site_agent.storage.models import ModelFile
+    from site_agent.training.device import usable_device
     from tasks.base import Output
 
     model_file = ModelFile.read(model)
     output = Output(out or Output.folder, image_format) if out or image_format else None
     reading = job_values(model_file.provenance.settings["task"], None, assignments)
-    results = apply_model(model_file, paths, output, reading)
+    results = apply_model(model_file, paths, output, reading, usable_device(device, note))
     if model_file.provenance.synthetic:
         note("This model was trained on synthetic data.")
     say_predictions(results, as_json, as_csv)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedmore.cli.options import Assignments, Json, Rounds, TaskName, job_values, pairs
+from fedmore.cli.options import Assignments, Device, Json, Rounds, TaskName, job_values, pairs
 from fedmore.cli.output import note, say, say_json
 
 
@@ -36,6 +36,7 @@ def simulate(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="The coordinator's. Left out, a free one.")
     ] = None,
+    device: Device = "auto",
     as_json: Json = False,
     site_rules: Annotated[
         bool,
@@ -90,6 +91,7 @@ def simulate(
                 start_from=start_from,
                 port=port,
                 site_rules=site_rules,
+                device=device,
                 watcher=progress,
             )
     except KeyboardInterrupt:

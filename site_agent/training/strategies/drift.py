@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fedmore.more.eigen import Program
+from fedmore.more.program import Program
 from site_agent.seal.layout import GRADIENT
 from site_agent.training.strategies.base import FedAvg
 from tasks.base import Task, Tensors

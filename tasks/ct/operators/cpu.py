@@ -13,10 +13,15 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tasks.ct.operators.rays import Rays
+from tasks.ct.operators.geometry import Geometry
+from tasks.ct.operators.rays import Rays, trace_rays
 
 _FEWEST_RAYS_A_THREAD = 2000
 _kernel = njit(nogil=True, error_model="numpy", fastmath={"contract", "arcp"})
+
+
+def rays_for(geometry: Geometry, device: torch.device, dtype: torch.dtype) -> Rays:
+    return trace_rays(geometry)
 
 
 def gather(sheets: Tensor, rays: Rays, by_depth: bool) -> Tensor:

@@ -1,13 +1,23 @@
 """The same two kernels in PyTorch's own operations, for a GPU. They run on any device."""
 
 from collections.abc import Iterator
+from functools import lru_cache
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from tasks.ct.operators.rays import Rays
+from tasks.ct.operators.geometry import Geometry
+from tasks.ct.operators.rays import Rays, trace_rays
 
 _STEPS_AT_ONCE = 2**22
+
+
+@lru_cache(maxsize=8)
+def rays_for(geometry: Geometry, device: torch.device, dtype: torch.dtype) -> Rays:
+    """They stay on the device, in the images' type, since most GPUs are slow in float64."""
+    tables = map(torch.from_numpy, trace_rays(geometry))
+    return Rays._make(t.to(device, dtype if t.is_floating_point() else t.dtype) for t in tables)
 
 
 def gather(sheets: Tensor, rays: Rays, by_depth: bool) -> Tensor:
@@ -32,15 +42,15 @@ def _steps(
 ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """For some rays at a time: each step's left pixel, and the weights of it and the next."""
     _, size, width, _ = sheets.shape
-    table = [torch.as_tensor(values, device=sheets.device)[:, None] for values in rays]
+    table = [cast(Tensor, values)[:, None] for values in rays]
     rows, at_once = torch.arange(size, device=sheets.device), max(_STEPS_AT_ONCE // size, 1)
     for start in range(0, len(rays.slope), at_once):
         part = slice(start, start + at_once)
         transposed, first, stop, column, slope, _, depth, depth_slope = (t[part] for t in table)
         place = (column + slope * rows).clamp(0, width - 2)
-        weight = ((first <= rows) & (rows < stop)).double()
+        weight = ((first <= rows) & (rows < stop)).to(sheets.dtype)
         if by_depth:
             weight = weight / (depth + depth_slope * rows).clamp(min=0.1)
-        right = (weight * place.frac()).to(sheets.dtype)[..., None]
+        right = (weight * place.frac())[..., None]
         left = (transposed * size + rows) * width + place.long()
-        yield part, left, weight.to(sheets.dtype)[..., None] - right, right
+        yield part, left, weight[..., None] - right, right

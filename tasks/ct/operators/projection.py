@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from tasks.ct.operators import cpu, gpu
 from tasks.ct.operators.geometry import Geometry
-from tasks.ct.operators.rays import PADDING, Rays, trace_rays
+from tasks.ct.operators.rays import PADDING, Rays
 
 
 def project(images: Tensor, geometry: Geometry) -> Tensor:
@@ -58,31 +58,24 @@ def _kernels_for(values: Tensor) -> ModuleType:
 
 
 def _project(image: Tensor, geometry: Geometry, by_depth: bool, kernels: ModuleType) -> Tensor:
+    rays = kernels.rays_for(geometry, image.device, image.dtype)
     turns = torch.stack([image.rot90(-turn) for turn in range(4)], dim=-1)
     sheets = functional.pad(torch.stack([turns, turns.transpose(0, 1)]), (0, 0, *PADDING))
-    sums: Tensor = kernels.gather(sheets.contiguous(), _rays_on(geometry, image.device), by_depth)
-    return (sums * _step_lengths(geometry, sums)).T.reshape(geometry.angles, geometry.detectors)
+    sums: Tensor = kernels.gather(sheets.contiguous(), rays, by_depth)
+    return (sums * _step_lengths(rays, sums)).T.reshape(geometry.angles, geometry.detectors)
 
 
 def _back_project(
     sinogram: Tensor, geometry: Geometry, by_depth: bool, kernels: ModuleType
 ) -> Tensor:
+    rays = kernels.rays_for(geometry, sinogram.device, sinogram.dtype)
     shape = 2, geometry.size, geometry.size + sum(PADDING), 4
-    sums = (sinogram.reshape(4, -1).T * _step_lengths(geometry, sinogram)).contiguous()
-    sheets = kernels.scatter(sums, _rays_on(geometry, sinogram.device), by_depth, shape)
+    sums = (sinogram.reshape(4, -1).T * _step_lengths(rays, sinogram)).contiguous()
+    sheets = kernels.scatter(sums, rays, by_depth, shape)
     plain, transposed = sheets[:, :, PADDING[0] : -PADDING[1]]
     turns = plain + transposed.transpose(0, 1)
     return torch.stack([turns[..., turn].rot90(turn) for turn in range(4)]).sum(0)
 
 
-def _step_lengths(geometry: Geometry, like: Tensor) -> Tensor:
-    return torch.as_tensor(_rays_on(geometry, like.device).length).to(like)[:, None]
-
-
-@lru_cache(maxsize=8)
-def _rays_on(geometry: Geometry, device: torch.device) -> Rays:
-    """Kept on a GPU, since each copy to it would make the step wait."""
-    rays = trace_rays(geometry)
-    return (
-        rays if device.type == "cpu" else Rays._make(torch.from_numpy(v).to(device) for v in rays)
-    )
+def _step_lengths(rays: Rays, like: Tensor) -> Tensor:
+    return torch.as_tensor(rays.length).to(like.dtype)[:, None]

@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from site_agent.training.trainer import EncryptedModel, build_model, prefetched
+from site_agent.training.encrypted import EncryptedModel, prefetched
+from site_agent.training.trainer import build_model
 from tasks.registry import load_task, load_task_for
 from tasks.synthetic import write_synthetic_data
 from tests.support import ct, dbt

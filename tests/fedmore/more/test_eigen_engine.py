@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
+from fedmore.errors import DivergedError
 from fedmore.more.cipher import Cipher
-from fedmore.more.eigen import DivergedError, EigenEngine
+from fedmore.more.eigen import EigenEngine
 from fedmore.more.key import SharedKey
-from site_agent.training.trainer import EncryptedModel
+from site_agent.training.encrypted import EncryptedModel
 from tests.support.plain import bits, largest_difference, on_grid, train_plainly
 
 CPU = torch.device("cpu")

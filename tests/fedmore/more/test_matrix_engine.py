@@ -7,7 +7,8 @@ from torch import nn
 from fedmore.errors import FedmoreError
 from fedmore.more.cipher import Cipher
 from fedmore.more.matrix import MatrixNetwork
-from site_agent.training.trainer import EncryptedModel, build_model
+from site_agent.training.encrypted import EncryptedModel
+from site_agent.training.trainer import build_model
 from tasks.registry import load_task
 from tests.support.plain import largest_difference, on_grid, train_plainly
 

@@ -10,7 +10,6 @@ from fedmore.audit import AuditLog
 from fedmore.errors import Cause, RefusalError
 from fedmore.protocol.groups import Stage, Standing
 from site_agent.jobs.sums import Sums
-from site_agent.network import transfer
 from site_agent.seal.layout import Layout
 from site_agent.seal.tickets import GroupError
 from site_agent.storage.vault import Vault
@@ -20,24 +19,23 @@ MODEL = nn.Linear(2, 1)
 
 
 @pytest.fixture
-def join(key, tmp_path, monkeypatch):
+def join(key, tmp_path):
     def part(site):
         return draft(key, Layout.of(MODEL, 8), MODEL.state_dict(), site)
 
     def join(*stages, is_replayed=False, before_release=lambda: None):
         script, other = iter(stages), part("south").attempt().ticket.content
 
-        def apply(_, application):
+        def apply(application):
             join.sent.append(application)
             second = other if is_replayed else part("south").attempt().ticket.content
             return Standing(stage=next(script), tickets=(application.ticket, second))
 
-        monkeypatch.setattr(transfer, "apply", apply)
-        monkeypatch.setattr(transfer, "upload", lambda *_, with_receipt: None)
+        link = SimpleNamespace(apply=apply, upload=lambda *_, with_receipt: None)
         home = SimpleNamespace(
             vault=Vault.create(tmp_path, tmp_path / "key"), audit=AuditLog(tmp_path)
         )
-        Sums(home, None).join(
+        Sums(home, link).join(
             "token",
             part("north"),
             require_group=lambda sites: None,

@@ -4,7 +4,8 @@ import torch
 from PIL import Image
 
 from fedmore.errors import FedmoreError
-from site_agent.training.trainer import EncryptedModel, build_model
+from site_agent.training.encrypted import EncryptedModel
+from site_agent.training.trainer import build_model
 from tasks.angiography.data import filled_frames
 from tasks.angiography.synthetic import draw_angiogram
 from tasks.intake.images import read_frames

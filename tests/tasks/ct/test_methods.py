@@ -6,7 +6,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch import nn
 
 from fedmore.errors import FedmoreError
-from site_agent.training.trainer import EncryptedModel, build_model
+from site_agent.training.encrypted import EncryptedModel
+from site_agent.training.trainer import build_model
 from tasks.ct import baselines
 from tasks.ct.model.adversarial import critic_loss, generator_loss
 from tasks.ct.operators import dose

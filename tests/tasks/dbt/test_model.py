@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from fedmore.errors import FedmoreError
-from site_agent.training.trainer import EncryptedModel, initial_weights
+from site_agent.training.encrypted import EncryptedModel
+from site_agent.training.trainer import initial_weights
 from tasks.dbt.detection.search import response_to
 from tasks.dbt.patches import cut_patches
 from tasks.nn import vgg

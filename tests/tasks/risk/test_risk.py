@@ -6,7 +6,8 @@ import torch
 
 from fedmore.cli.options import as_options, job_values
 from fedmore.errors import FedmoreError
-from site_agent.training.trainer import EncryptedModel, build_model
+from site_agent.training.encrypted import EncryptedModel
+from site_agent.training.trainer import build_model
 from tasks.registry import load_task_for, resolve_settings
 from tests.support.plain import bits, on_grid, train_plainly
 

@@ -1,0 +1,123 @@
+"""The agent's hold on its trainer: a warm child process that it can kill.
+
+The trainer reads the data, computes and seals. It has no connection, and asks the agent for each
+transfer. So the agent loads no PyTorch, and outlives whatever happens in there.
+"""
+
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from types import SimpleNamespace
+from typing import Any
+
+import psutil
+
+from fedmore.errors import Cause, FedmoreError, RefusalError
+from fedmore.protocol.messages import Instruction, Reply
+from fedmore.system.calls import Line
+from fedmore.system.child import Child
+from site_agent.jobs.host import Host
+from site_agent.policy.refusals import MOVED_ON, Failure, failure_of
+
+TRAINER = "site_agent.jobs.trainer:main"
+
+_TICK_SECONDS = 0.5
+_GRACE_SECONDS = 3
+"""For a trainer to stop by itself, and stay warm, once its work is no longer wanted."""
+_LEAST_BUSY = 0.01
+"""The share of a core that counts as work. A GPU's driver uses a little even when idle."""
+
+
+class Supervisor:
+    def __init__(self, host: Host) -> None:
+        settings = host.home.read_settings()
+        self._host = host
+        self._threads = settings.threads
+        self._stall_seconds = settings.stall_seconds
+        self._wanted = SimpleNamespace(now=lambda: True)
+        self._spawn(settings.device)
+        try:
+            self.device: str = self._trainer.check_device()
+        except (EOFError, ConnectionError):
+            raise FedmoreError("The trainer did not start.", "See its output above.") from None
+
+    def answer(self, instruction: Instruction, is_wanted: Callable[[], bool]) -> Reply | Failure:
+        if not self._child.is_running:
+            self._replace("it had ended")
+        with suppress(FedmoreError):  # The trainer reports a mistake in the file.
+            self._stall_seconds = self._host.home.read_settings().stall_seconds
+        self._wanted.now = is_wanted
+        try:
+            outcome: Reply | Failure = self._trainer.answer(instruction)
+        except Exception as error:
+            has_ended = isinstance(error, EOFError | ConnectionError)
+            outcome = failure_of(self._cause_of_death() if has_ended else error)
+            self._replace(outcome.detail)
+            return outcome
+        finally:
+            self._wanted.now = lambda: True
+        # Only a new process is sure to be rid of a failed kernel, and of all its memory.
+        if isinstance(outcome, Failure) and outcome.refusal.cause in {Cause.ERROR, Cause.MEMORY}:
+            self._replace(outcome.refusal.reason)
+        return outcome
+
+    def rest(self, *, is_between_jobs: bool) -> None:
+        try:
+            # CUDA keeps some hundred megabytes for as long as its process lives.
+            if self._trainer.rest() and is_between_jobs:
+                self._replace("it held the GPU, and the site is idle")
+        except Exception as error:
+            self._replace(str(error) or "it had ended")
+
+    def _spawn(self, device: str) -> None:
+        host, (self._pipe, theirs) = self._host, Pipe()
+        arguments = theirs.fileno(), host.home.folder, host.link.site, device, self._threads or 0
+        with theirs:
+            self._child = Child(TRAINER, *map(str, arguments), keep_open=[theirs.fileno()])
+        served = {"link": host.link, "log": host.log, "metrics": host.metrics}
+        line = Line(self._pipe, served | {"wanted": self._wanted}, self._wait)
+        self._trainer: Any = line.remote("trainer")
+
+    def _replace(self, why: str) -> None:
+        self._child.kill()
+        self._pipe.close()
+        self._host.home.vault.sweep()
+        self._host.log.info("trainer_replaced", detail=why)
+        self._host.metrics.trainer_restarts.inc()
+        self._spawn(self.device)
+
+    def _wait(self) -> None:
+        wanted_at = busy_at = time.monotonic()
+        seconds, bytes_read = 0.0, 0
+        while not self._pipe.poll(_TICK_SECONDS):
+            now, work = time.monotonic(), _work_of(self._child.pid)
+            if self._wanted.now():
+                wanted_at = now
+            elif now > wanted_at + _GRACE_SECONDS:
+                raise RefusalError(Cause.STALE, MOVED_ON)
+            if abs(work[0] - seconds) > _LEAST_BUSY * self._stall_seconds or work[1] != bytes_read:
+                busy_at, (seconds, bytes_read) = now, work
+            elif now > busy_at + self._stall_seconds:
+                raise RefusalError(
+                    Cause.DATA, "The site's work stood still, as when a network share hangs."
+                )
+            if not self._child.is_running:
+                # A process that a task has started may be holding the pipe open.
+                raise EOFError
+
+    def _cause_of_death(self) -> Exception:
+        if (status := self._child.status()) == -signal.SIGKILL:
+            return MemoryError("The trainer was killed, as the system does when memory runs out.")
+        return RuntimeError(f"The trainer ended with status {status}.")
+
+
+def _work_of(pid: int) -> tuple[float, int]:
+    """The seconds that it and its descendants have computed, and the bytes that they have read."""
+    seconds, bytes_read = 0.0, 0
+    with suppress(psutil.Error):
+        for process in [trainer := psutil.Process(pid), *trainer.children(recursive=True)]:
+            seconds += sum(process.cpu_times()[:4])
+            bytes_read += process.io_counters().read_chars if psutil.LINUX else 0
+    return seconds, bytes_read
