@@ -55,10 +55,12 @@ proto-check: install
 
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
-	for name in step peers.ckks peers.flower startup; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in step peers.ckks peers.flower peers.flare startup; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-long: bench
 	$(BIN)/fedmore data weights vgg16
-	for name in engines rounds large_group scale tables circulation projector full_volume "full_step ct" "full_step dbt"; do \
+	for name in engines rounds large_group scale tables circulation projector full_volume \
+		"full_step ct" "full_step ct preset=full" "full_step ct preset=full method=pd-wgan" \
+		"full_step dbt" "full_step dbt preset=full" "full_step dbt preset=full precision=float32"; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done

@@ -17,7 +17,7 @@ SHAPES = {"angiography": ((1, 256, 256), 1), "mnist": ((1, 28, 28), 10), "wbc": 
 
 
 def measure(name: str) -> None:
-    task, (shape, outputs) = load_task({"task": name}), SHAPES[name]
+    task, (shape, outputs) = load_task({"task": name, "precision": "float32"}), SHAPES[name]
     size, model = task.settings.batch_size, build_model(task)
     inputs: Tensors = {"input": torch.randn(size, *shape)}
     batch = inputs | {"target": torch.rand(size, outputs)}

@@ -1,67 +1,75 @@
-"""One training step of each task on ciphertext, against our plaintext and a stock PyTorch loop."""
+"""One training step of each task on ciphertext, against our plaintext step at that precision."""
 
 import sys
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits
 
-from benchmarks.support.batches import synthetic_batch
+from benchmarks.support.batches import synthetic_samples
 from benchmarks.support.timing import median_times
-from fedmore.more.eigen import EigenEngine
 from fedmore.more.key import SharedKey
-from fedmore.system import allocator
+from site_agent.training.device import warm_up
 from site_agent.training.encrypted import EncryptedModel
-from site_agent.training.trainer import build_model
-from tasks.angiography.model import Network
-from tasks.base import Tensors
+from site_agent.training.trainer import augmented, build_model
 from tasks.registry import TASKS
 
 _LATE_IN_THE_JOB = 0.9
 """Its low rate keeps a network from diverging on one batch that is repeated."""
 
 
-def stock_loop(batch: Tensors) -> Callable[[], None]:
-    model = torch.nn.Sequential(*Network())
-    optimiser = torch.optim.Adam(model.parameters(), 1e-3)
-    frames = batch["input"].float()
-
-    def step() -> None:
-        optimiser.zero_grad()
-        binary_cross_entropy_with_logits(model(frames), batch["target"]).backward()
-        optimiser.step()
-
-    return step
+@dataclass(frozen=True)
+class Step:
+    precision: str
+    ciphertext: float
+    plaintext: float
+    augmentation: float | None
+    """A table's rows have none."""
 
 
-def measure(name: str) -> None:
-    task, batch = synthetic_batch({"task": name})
-    model = build_model(task)
-    optimisers = task.build_optimisers(model, _LATE_IN_THE_JOB)
-    encrypted = EncryptedModel(task, SharedKey.generate(), model.state_dict(), torch.device("cpu"))
+def measure(values: Mapping[str, Any], device: torch.device) -> Step:
+    (task, samples), random = synthetic_samples(values), np.random.default_rng(0)
+    batch, model = augmented(task, samples, random), build_model(task)
+    encrypted = EncryptedModel(task, SharedKey.generate(), model.state_dict(), device)
     encrypted.engine.begin_training(_LATE_IN_THE_JOB)
+    optimisers = task.build_optimisers(model.to(device), _LATE_IN_THE_JOB)
+
+    def plain_step() -> None:
+        task.train_step(model, optimisers, {name: x.to(device) for name, x in batch.items()})
+
     steps: dict[str, Callable[[], object]] = {
         "ciphertext": lambda: encrypted.step(batch),
-        "our plaintext": lambda: task.train_step(model, optimisers, batch),
+        "plaintext": plain_step,
     }
-    times = median_times(
-        steps | ({"stock PyTorch": stock_loop(batch)} if name == "angiography" else {})
+    if batch[next(iter(batch))].ndim > 2:
+        steps["augmentation"] = lambda: augmented(task, samples, random)
+    times = median_times(steps, device)
+    # This raises if it has diverged, which may have made it quicker.
+    encrypted.train([], _LATE_IN_THE_JOB)
+    return Step(
+        task.precision_on(device),
+        times["ciphertext"],
+        times["plaintext"],
+        times.get("augmentation"),
     )
-    # A lane that had failed would have stopped costing time.
-    for lane in cast(EigenEngine, encrypted.engine).weights():
-        lane.unwrap()
-    ours = times.pop("ciphertext")
-    ratios = (
-        f"{ours / seconds:.2f} times {loop} ({seconds * 1000:.3g} ms)"
-        for loop, seconds in times.items()
-    )
-    print(f"A step of {name} on ciphertext takes {', '.join(ratios)}")
+
+
+def main(names: list[str]) -> None:
+    warm_up(threads=1)
+    for name in names:
+        for precision in ("auto", "float32"):
+            step = measure({"task": name, "precision": precision}, torch.device("cpu"))
+            extra = f"; augmentation {step.augmentation * 1000:.2g} ms" if step.augmentation else ""
+            ratio = step.ciphertext / step.plaintext
+            print(
+                f"{name} in {step.precision}: ciphertext takes {ratio:.2f}"
+                f" times plaintext ({step.plaintext * 1000:.3g} ms){extra}"
+            )
+            if step.precision == "float32":
+                break
 
 
 if __name__ == "__main__":
-    # The stock loop gets the agent's allocator settings too, without which it is far slower.
-    allocator.keep_freed_memory()
-    torch.set_num_threads(1)
-    for task_name in sys.argv[1:] or TASKS:
-        measure(task_name)
+    main(sys.argv[1:] or list(TASKS))

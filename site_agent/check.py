@@ -65,9 +65,7 @@ def check_site(home: SiteHome, progress: Progress | None = None) -> Iterator[Fin
         yield Finding("data", Outcome.FAILED, "None is offered.", "Run 'fedmore site add'.")
     yield _attempt("vault", lambda: f"Intact, with {home.vault.verify():,} entries.")
     yield _attempt("disk", checks.disk)
-    yield _attempt(
-        "device", lambda: f"Training runs on {describe_device(checked_device(settings.device))}."
-    )
+    yield _attempt("device", checks.device)
     yield _attempt("audit", lambda: f"Intact, to entry {audit.verify(home.folder).entries:,}.")
 
 
@@ -170,6 +168,9 @@ class _Checks:
             f"{name}: {len(found.usable):,}{kind} usable, from {found.patients:,} patients; "
             f"{len(found.skipped):,} skipped."
         )
+
+    def device(self) -> str:
+        return f"Training runs on {describe_device(checked_device(self._settings.device))}."
 
     def disk(self) -> str:
         free, needed = (

@@ -47,7 +47,7 @@ DEFAULT_OUTPUT = Output()
 
 
 class Task(ABC, Generic[Settings]):
-    """Data, model, loss and metrics. One instance may serve several models, so it keeps no state."""
+    """Data, model, loss and metrics. It may serve several models, so it keeps no state."""
 
     weight_bound: ClassVar[float] = 8.0
     """No parameter may grow past this size. The seal's precision is this times 2^-30."""

@@ -25,6 +25,7 @@ class Ballast(Angiography):
 
 def install() -> None:
     TASKS["ballast"] = Entry(BallastSettings, "benchmarks.support.ballast:Ballast")
+    TASKS["resnet10"] = Entry(AngiographySettings, "benchmarks.support.networks:WithResNet10")
 
 
 def agents() -> None:

@@ -15,12 +15,17 @@ from tasks.synthetic import write_synthetic_data
 
 
 def synthetic_batch(values: Mapping[str, Any]) -> tuple[Task[Any], Tensors]:
+    task, samples = synthetic_samples(values)
+    return task, augmented(task, samples, np.random.default_rng(0))
+
+
+def synthetic_samples(values: Mapping[str, Any]) -> tuple[Task[Any], list[Tensors]]:
     with tempfile.TemporaryDirectory() as name:
         task, folder = load_task(values), Path(name)
-        size, random = task.batch_size_for(512), np.random.default_rng(0)
+        size = task.batch_size_for(512)
         write_synthetic_data(task, folder, max(size, 2), seed=0)
         task = load_task_for(values, [folder])
         samples = (
             sample for record in task.scan(folder).records for sample in task.prepare(record)
         )
-        return task, augmented(task, islice(cycle(samples), size), random)
+        return task, list(islice(cycle(samples), size))

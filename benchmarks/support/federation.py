@@ -52,14 +52,20 @@ class Bench:
 
 
 @contextmanager
-def bench(task: str, sites: int, data: Path | None = None) -> Iterator[Bench]:
-    """Without `data`, each site has one training sample, and none to evaluate on."""
+def bench(task: str, sites: int, data: Path | None = None, split: bool = False) -> Iterator[Bench]:
+    """Without `data`, each site has one training sample, and none to evaluate on.
+
+    With `split` the sites share the data out, and otherwise each has all of it.
+    """
     ballast.install()
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        source = DataSource(path=data or training_frames(folder / "data", 1))
-        shares = {f"site-{number:02}": source for number in range(1, sites + 1)}
+        path = data or training_frames(folder / "data", 1)
+        shares = {
+            f"site-{number:02}": DataSource(path=path, part=(number, sites) if split else (1, 1))
+            for number in range(1, sites + 1)
+        }
         federation = LocalFederation(folder, agents="benchmarks.support.ballast:agents")
         with federation.running(free_loopback_address(), task, shares) as operator:
             while not all(operator.overview().sites.values()):

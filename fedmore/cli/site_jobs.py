@@ -10,7 +10,7 @@ from fedmore.identity import Credential
 from fedmore.protocol.rpc.connection import CREDENTIAL_FILE, UnreachableError
 from fedmore.protocol.status import State
 from site_agent.home import SiteHome
-from site_agent.network.transfer import job_brief
+from site_agent.network.transfer import Link
 from site_agent.policy.explanation import explain
 
 
@@ -66,5 +66,5 @@ def states(home: SiteHome, names: Iterable[str]) -> dict[str, State]:
     with suppress(UnreachableError), home.connect() as connection:
         for name in names:
             with suppress(RefusalError):
-                found[name] = job_brief(connection, name).state
+                found[name] = Link(connection).job_brief(name).state
     return found

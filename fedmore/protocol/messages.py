@@ -46,7 +46,7 @@ class Instruction(Message):
 
     @property
     def turn(self) -> tuple[str, int | None]:
-        """The job, and perhaps the round, that the coordinator's notices name while it is wanted."""
+        """The job, and perhaps the round, that the coordinator's notices name while it is due."""
         return self.later.name if self.later else self.job, None
 
 

@@ -50,9 +50,8 @@ class Child:
         return self._process.poll() is None
 
     def last_words(self) -> str:
-        lines = (
-            (self._output.read_text(errors="replace") if self._output else "").strip().splitlines()
-        )
+        text = self._output.read_text(errors="replace") if self._output else ""
+        lines = text.strip().splitlines()
         return lines[-1] if lines else f"It ended with status {self._process.returncode}."
 
     def stop(self) -> None:

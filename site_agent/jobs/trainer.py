@@ -40,7 +40,7 @@ class _Trainer:
     def rest(self) -> bool:
         """Says whether it still holds a GPU."""
         release_memory()
-        return torch.cuda.is_initialized()
+        return bool(torch.cuda.is_initialized())
 
     @cached_property
     def _worker(self) -> Worker:

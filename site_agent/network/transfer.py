@@ -107,7 +107,7 @@ class Link:
         return Sealed.from_bytes(received)
 
     def apply(self, application: Application) -> Standing:
-        """A receipt is sent once. After a break, the group may have closed, so that is asked first."""
+        """A receipt is sent once. After a break it first asks, as the group may have closed."""
         document = pb.Document(json=application.model_dump_json())
 
         def call() -> Standing:

@@ -69,6 +69,7 @@ def test_a_trainer_that_hangs_is_replaced_and_the_operator_told(deployment, sout
 @pytest.mark.parametrize("fault", ["hang", "hold evaluation"])
 def test_cancelling_stops_preparation_and_evaluation(deployment, south, fault):
     (held := deployment.folder / "south" / "held").unlink(missing_ok=True)
+    deployment.configure("south", min_samples=1)
     deployment.set_fault("south", fault)
     job = deployment.submit()
     eventually(held.exists, "south to be held up")
