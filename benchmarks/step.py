@@ -43,7 +43,7 @@ def measure(values: Mapping[str, Any], device: torch.device) -> Step:
         "ciphertext": lambda: encrypted.step(batch),
         "plaintext": plain_step,
     }
-    if batch[next(iter(batch))].ndim > 2:
+    if max(values.ndim for values in batch.values()) > 2:
         steps["augmentation"] = lambda: augmented(task, samples, random)
     times = median_times(steps, device)
     # This raises if it has diverged, which may have made it quicker.

@@ -92,7 +92,7 @@ class Cipher:
     def pack(self, tensors: Mapping[str, Tensor]) -> list[Packed]:
         """Encrypt a batch with no covers: lane k holds the k-th part of each tensor."""
         # Small tensors go in one pass, since their time is all in the calls.
-        is_small = sum(values.numel() for values in tensors.values()) <= BLOCK
+        is_small = sum(values.numel() for values in tensors.values()) <= self._order * BLOCK
         groups = [tensors] if is_small and tensors else ({n: x} for n, x in tensors.items())
         return list(map(self._pack, groups))
 
@@ -103,13 +103,15 @@ class Cipher:
         each = [_in_rows(values, self._order) for values in tensors.values()]
         rows = torch.cat(each, 1) if each[1:] else each[0]
         # A value that is huge, or not finite, must not spoil another patient's.
-        low, high = map(float, torch.aminmax(rows)) if rows.numel() else (0, 0)
-        lanes = self._order if -_LARGEST_PACKED <= low <= high <= _LARGEST_PACKED else 1
-        blocks = split_into_blocks(_moved(rows, self._mixer.device).reshape(lanes, -1))
-        mixer, parts = self._mixer[:, :lanes], zip(tensors.items(), each, strict=True)
+        low, high = map(Tensor.item, torch.aminmax(rows)) if rows.numel() else (0, 0)
+        mixer = self._mixer
+        if not -_LARGEST_PACKED <= low <= high <= _LARGEST_PACKED:
+            mixer, rows = mixer[:, :1], rows.reshape(1, -1)
+        blocks = split_into_blocks(_moved(rows, mixer.device))
+        parts = zip(tensors.items(), each, strict=True)
         return Packed(
-            (mixer @ _on_the_grid(block) for block in blocks),
-            lanes,
+            (torch.mm(mixer, _on_the_grid(block)) for block in blocks),
+            mixer.shape[1],
             rows.dtype,
             {name: Part(x.shape, x.dtype, own.shape[1]) for (name, x), own in parts},
         )
@@ -121,6 +123,8 @@ class Cipher:
 
 def _moved(values: Tensor, device: torch.device) -> Tensor:
     """A copy from pinned memory need not be waited for."""
+    if values.device == device:
+        return values
     if device.type == "cuda" and values.is_cpu:
         return values.contiguous().pin_memory().to(device, non_blocking=True)
     return values.to(device)
@@ -130,15 +134,15 @@ def _on_the_grid(values: Tensor) -> Tensor:
     if values.dtype == torch.float16:
         # It lies on the grid, and PyTorch widens it twice as fast by way of single precision.
         return values.float().double()
-    wide = values.to(torch.float64, copy=True)
+    wide = values.clone() if values.dtype == torch.float64 else values.double()
     return snap_(wide) if values.is_floating_point() else wide
 
 
 def _in_rows(values: Tensor, count: int) -> Tensor:
     """In a floating type that holds them."""
-    if values.is_complex():
+    if values.dtype.is_complex:
         values = torch.view_as_real(values.resolve_conj())
-    elif not values.is_floating_point():
+    elif not values.dtype.is_floating_point:
         values = values.float() if values.element_size() <= 2 else values.double()
     if spare := -values.numel() % count:
         values = functional.pad(values.reshape(-1), (0, spare))

@@ -13,7 +13,7 @@ BLOCK = 2**15
 """Values handled at a time, so that the steps of a transform find them in the CPU's cache."""
 
 # Float64 numbers around this one are GRID apart, so adding it rounds, in one pass.
-_SHIFT = 1.5 * 2**52 * GRID
+_SHIFT = torch.tensor(1.5 * 2**52 * GRID, dtype=torch.float64)
 
 
 @dataclass(frozen=True)

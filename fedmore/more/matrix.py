@@ -93,7 +93,7 @@ class MatrixEngine:
         self, program: LayeredProgram, probe: Ciphertext, weights: Encrypted, seed: int
     ) -> None:
         device = probe.matrices.device
-        with RandomState(seed, device).active():
+        with RandomState(seed, device):
             self._layers = program.build_model()
         self._program = program
         self._network = MatrixNetwork(self._layers, probe, weights)
@@ -104,7 +104,7 @@ class MatrixEngine:
 
     def train_step(self, batch: Encrypted) -> None:
         parts, criterion = dict(batch), self._program.criterion
-        with self._random.active():
+        with self._random:
             self._network.train_step(parts["input"], parts["target"], criterion, self._optimiser)
 
     def weights(self) -> dict[str, Ciphertext]:

@@ -34,27 +34,24 @@ class Packed:
     parts: Mapping[str, Part]
 
     def unpack(self, projectors: Tensor) -> Iterator[tuple[str, Tensor]]:
-        widths, used = [part.columns for part in self.parts.values()], projectors[: self.lanes]
-        rows = projectors.new_empty((len(projectors), sum(widths)), dtype=self.dtype)
-        targets = split_into_blocks(rows.view(self.lanes, -1))
-        for block, target in zip(self.blocks, targets, strict=True):
-            exact = snap_(used @ block)
-            target.copy_(exact.float() if self.dtype == torch.float16 else exact)
-        each = rows.split_with_sizes(widths, 1)
-        for (name, part), own in zip(self.parts.items(), each, strict=True):
-            # Each gets its own memory, since the CPU's kernels round by a tensor's alignment.
-            yield name, _restored(own, part, copy=len(each) > 1)
+        order, widths = len(projectors), [part.columns for part in self.parts.values()]
+        rows = targets = projectors.new_empty((order, sum(widths)), dtype=self.dtype)
+        if self.lanes < order:
+            projectors, targets = projectors[:1], rows.view(1, -1)
+        for block, target in zip(self.blocks, split_into_blocks(targets), strict=True):
+            target.copy_(snap_(torch.mm(projectors, block)))
+        # Each gets its own memory, since the CPU's kernels round by a tensor's alignment.
+        each = torch.split_with_sizes_copy(rows, widths, 1) if widths[1:] else [rows]
+        return zip(self.parts, map(_restored, each, self.parts.values()), strict=True)
 
 
-def _restored(rows: Tensor, part: Part, copy: bool) -> Tensor:
-    real, size = part.dtype, part.shape.numel()
-    if real.is_complex:
-        real, size = real.to_real(), 2 * size
-    values = rows if real.is_floating_point else rows.round()
-    values = values.to(real, copy=copy, memory_format=torch.contiguous_format)
-    if values.numel() > size or part.dtype.is_complex:
-        values = values.view(-1)[:size].view(part.dtype)
-    return values.view(part.shape)
+def _restored(rows: Tensor, part: Part) -> Tensor:
+    size, dtype = part.shape.numel(), part.dtype
+    if dtype.is_complex:
+        return rows.to(dtype.to_real()).view(-1)[: 2 * size].view(dtype).view(part.shape)
+    if rows.dtype != dtype:
+        rows = (rows if dtype.is_floating_point else rows.round()).to(dtype)
+    return (rows if rows.numel() == size else rows.view(-1)[:size]).view(*part.shape or [()])
 
 
 class PackedEngine:

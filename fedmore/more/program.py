@@ -32,7 +32,7 @@ class Run:
     """One model of a program, with a random state of its own."""
 
     def __init__(self, program: Program, weights: Tensors, seed: int, device: torch.device) -> None:
-        with RandomState(seed, device).active():
+        with RandomState(seed, device):
             self._model = program.build_model().to(device)
         self._model.load_state_dict(weights)
         self._program = program
@@ -47,12 +47,12 @@ class Run:
 
     def train_step(self, batch: Tensors) -> None:
         model = self._model if self._model.training else self._model.train()
-        with self._random.active():
+        with self._random:
             loss = self._program.train_step(model, self._optimisers, batch)
-        self._total_loss += loss.detach().sum()
+        self._total_loss.add_(loss.detach().sum() if loss.ndim else loss.detach())
 
     def infer(self, inputs: Tensors) -> Tensors:
-        with self._random.active(), torch.no_grad():
+        with self._random, torch.no_grad():
             return self._program.infer(self._model.eval(), inputs)
 
     def weights(self, constants: Mapping[str, Tensor]) -> Tensors:

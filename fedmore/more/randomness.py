@@ -1,8 +1,6 @@
 """Seeded randomness for a model, kept apart from the rest of the process."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 
@@ -11,7 +9,7 @@ _RANDOM_STATE = threading.RLock()
 
 
 class RandomState:
-    """A private copy of PyTorch's random state, in force inside `active()`."""
+    """A private copy of PyTorch's random state, in force inside a `with` block."""
 
     def __init__(self, seed: int, device: torch.device) -> None:
         self._generators = [torch.default_generator]
@@ -24,14 +22,15 @@ class RandomState:
             for generator in self._generators
         ]
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        with _RANDOM_STATE:
+    def __enter__(self) -> None:
+        _RANDOM_STATE.acquire()
+        self._swap()
+
+    def __exit__(self, *_: object) -> None:
+        try:
             self._swap()
-            try:
-                yield
-            finally:
-                self._swap()
+        finally:
+            _RANDOM_STATE.release()
 
     def _swap(self) -> None:
         for index, generator in enumerate(self._generators):

@@ -20,12 +20,12 @@ _PATIENTS_AT_A_TIME = 512
 
 def build_model(task: Task[Any]) -> torch.nn.Module:
     """For its shape. It leaves the process's random state as it was."""
-    with RandomState(task.settings.seed, torch.device("cpu")).active():
+    with RandomState(task.settings.seed, torch.device("cpu")):
         return task.build_model()
 
 
 def initial_weights(task: Task[Any], seed: int) -> Tensors:
-    with RandomState(seed, torch.device("cpu")).active():
+    with RandomState(seed, torch.device("cpu")):
         model = task.build_model()
         task.initialise(model)
     return model.state_dict()

@@ -14,7 +14,9 @@ _TINY = 1e-6
 
 def heat(points: Tensor, centre: Tensor, size: Tensor) -> Tensor:
     """Eq. 4.1, for points whose last axis holds their coordinates."""
-    return torch.exp(-((points - centre) ** 2 / (0.1 * size**2)).sum(-1))
+    exponent = ((points - centre).square_() / (-0.1 * size**2)).sum(-1)
+    # Further out it would underflow, which takes a CPU many times as long.
+    return exponent.clamp_(min=-60).exp_()
 
 
 def jaccard_loss(predicted: Tensor, target: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -16,42 +17,42 @@ _TRIES_FOR_DENSE_TISSUE = 4
 
 
 def cut_patches(view: View, settings: DbtSettings, random: Generator) -> Tensors:
-    patches = [_cut(view, settings, random) for _ in range(settings.patches)]
-    images, targets = zip(*patches, strict=True)
-    return {"slices": torch.stack(images), "target": torch.stack(targets)}
+    """All of a view's patches at once, since at the usual size the time is in the calls."""
+    side_mm, count = settings.patch * settings.pixel_mm, settings.patches
+    centres = np.array([_choose_centre(view, side_mm, random) for _ in range(count)])
+    indices = np.clip(centres[:, 0] // view.voxel_mm[0], 0, len(view.image) - 1).astype(int)
+    centres[:, 0] = (indices + 0.5) * view.voxel_mm[0]
+    # A volume is blurred along the tube's travel, so it is turned only a little.
+    turns = random.uniform(-1, 1, count) * (0.25 if view.has_depth else np.pi)
+    scales = np.exp(random.uniform(-0.2, 0.2, count) + random.uniform(-0.1, 0.1, (2, count)))
+    cos, sin, level = np.cos(turns), np.sin(turns), np.zeros(count)
+    axes = np.array([[level, cos, sin], [level, -sin, cos]])
+    signed = scales * (2 * random.integers(2, size=(2, count)) - 1)
+    down, across = (axes * signed[:, None]).astype(np.float32)[..., None, None]
+    steps = ((np.arange(settings.patch) + 0.5) * settings.pixel_mm - side_mm / 2).astype(np.float32)
+    planes = (centres.T.astype(np.float32)[..., None, None] + down * steps[:, None]) + across * steps
+    points = torch.from_numpy(planes).movedim(0, -1)
+    orders = 2 * random.integers(2, size=(count, 1)) - 1
+    slices = np.clip(indices[:, None] + orders * np.arange(-1, 2), 0, len(view.image) - 1)
+    images = _sample(torch.from_numpy(view.image[slices]).float().sub_(AIR), points, view)
+    gain, offset = torch.from_numpy(random.uniform(-0.2, 0.2, (2, count, 1, 1, 1))).float()
+    return {
+        "slices": torch.addcmul(offset, images.add_(AIR), gain.exp()),
+        "target": target_at(view, points, indices, settings.stage),
+    }
 
 
-def target_at(view: View, points: Tensor, index: int, stage: str) -> Tensor:
+def target_at(view: View, points: Tensor, indices: NDArray[np.int64], stage: str) -> Tensor:
     """Heat for the dbt stage. For the other, outlines, or else the ellipsoids that fill boxes."""
     if stage == "mammogram" and view.outlines.size:
-        return _sample(torch.from_numpy(view.outlines[index, None]).float(), points, view)
+        return _sample(torch.from_numpy(view.outlines[indices, None]).float(), points, view)
     target = torch.zeros(points.shape[:-1])
     for centre, size in torch.from_numpy(view.masses).float():
         if stage == "mammogram":
             target = target.maximum((2 * (points - centre) / size).square().sum(-1) <= 1)
         else:
             target = target.maximum(heat(points, centre, size))
-    return target[None]
-
-
-def _cut(view: View, settings: DbtSettings, random: Generator) -> tuple[Tensor, Tensor]:
-    side_mm = settings.patch * settings.pixel_mm
-    centre = _choose_centre(view, side_mm, random)
-    index = int(np.clip(centre[0] // view.voxel_mm[0], 0, len(view.image) - 1))
-    # A volume is blurred along the tube's travel, so it is turned only a little.
-    turn = random.uniform(-1, 1) * (0.25 if view.has_depth else np.pi)
-    rotation = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
-    scales = np.exp(random.uniform(-0.2, 0.2) + random.uniform(-0.1, 0.1, 2))
-    warp = torch.from_numpy(rotation * scales * random.choice([-1, 1], 2)).float()
-    steps = (torch.arange(settings.patch) + 0.5) * settings.pixel_mm - side_mm / 2
-    points = torch.empty(settings.patch, settings.patch, 3)
-    points[..., 0] = (index + 0.5) * view.voxel_mm[0]
-    points[..., 1:] = torch.stack(torch.meshgrid(steps, steps, indexing="ij"), -1) @ warp.T
-    points[..., 1:] += torch.from_numpy(centre[1:])
-    image = _sample(view.around(index) - AIR, points, view) + AIR
-    image = image.flip(0) if random.random() < 0.5 else image
-    image = image * np.exp(random.uniform(-0.2, 0.2)) + random.uniform(-0.2, 0.2)
-    return image, target_at(view, points, index, settings.stage)
+    return target[:, None]
 
 
 def _choose_centre(view: View, side_mm: float, random: Generator) -> Point:
@@ -67,6 +68,7 @@ def _choose_centre(view: View, side_mm: float, random: Generator) -> Point:
     return np.asarray((voxels[:, best] + 0.5) * view.voxel_mm)
 
 
-def _sample(channels: Tensor, points: Tensor, view: View) -> Tensor:
-    grid = 2 * points[..., 1:] / torch.from_numpy(view.extent[1:]).float() - 1
-    return functional.grid_sample(channels[None], grid.flip(-1)[None], align_corners=False)[0]
+def _sample(images: Tensor, points: Tensor, view: View) -> Tensor:
+    _, height, width = view.extent
+    grid = torch.stack([points[..., 2] * (2 / width), points[..., 1] * (2 / height)], 1).sub_(1)
+    return functional.grid_sample(images, grid.movedim(1, -1), align_corners=False)

@@ -18,7 +18,7 @@ from tasks.base import even_sizes
 from tasks.nn.hardware import has_bfloat16
 
 
-def main(folder: Path, network: str, tuned: bool) -> None:
+def main(folder: Path, network: str, tuned: int) -> None:
     """With `tuned`, it takes over our bfloat16, fused Adam and allocator settings."""
     flare.init()
     if tuned:
@@ -26,11 +26,11 @@ def main(folder: Path, network: str, tuned: bool) -> None:
     site, settings = flare.get_site_name(), AngiographySettings(task="angiography")
     data, model = load_file(folder / f"{site}.safetensors"), resolve_name(network)()
     count, random = len(data["input"]), np.random.default_rng(0)
-    is_mixed = tuned and has_bfloat16(torch.device("cpu"))
+    is_mixed = bool(tuned) and has_bfloat16(torch.device("cpu"))
     while flare.is_running() and (received := flare.receive()):
         model.load_state_dict(received.params)
         optimiser = torch.optim.Adam(
-            model.parameters(), settings.learning_rate, fused=tuned or None
+            model.parameters(), settings.learning_rate, fused=bool(tuned) or None
         )
         for batch in torch.randperm(count).split(even_sizes(count, settings.batch_size)):
             frames = moved(data["input"][batch], settings, random).float()
