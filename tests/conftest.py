@@ -19,6 +19,11 @@ torch.set_num_threads(1)
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("There is no GPU.")
+
+
 @pytest.fixture(scope="session")
 def key():
     return SharedKey(bytes(range(32)))

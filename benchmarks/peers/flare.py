@@ -66,6 +66,9 @@ def theirs(folder: Path, network: str, rounds: int, tuned: bool = False) -> floa
         train_script=str(CLIENT),
         train_args=f"--folder {folder} --network {NETWORKS}:{network} --tuned {tuned:d}",
     )
+    if tuned:
+        # Its sites otherwise ask for work every two seconds.
+        recipe.add_server_config({"server": {"task_request_interval": 0.05}})
     recipe.execute(SimEnv(num_clients=SITES, workspace_root=str(folder), log_config="ERROR"))
     ends = []
     for path in folder.glob("*.times"):
@@ -91,7 +94,7 @@ def main(data: Path | None) -> None:
         rows = {
             "Table 5.5": (default, plain),
             "Table 5.5, ours in float32": (single, plain),
-            "Table 5.5, FLARE with our tuned step": (default, tuned),
+            "Table 5.5, FLARE tuned": (default, tuned),
             "MONAI's ResNet-10, float32": (stock, theirs(folder, "ResNet10", 4)),
         }
     print(f"A round on {frames:,} {kind} frames:")

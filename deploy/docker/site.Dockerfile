@@ -1,11 +1,14 @@
 # From the repository's root:
 #   docker build -f deploy/docker/site.Dockerfile -t fedmore-site .
 # PyTorch's Linux wheels bring the CUDA libraries. The host supplies the driver, through the
-# NVIDIA Container Toolkit.
+# NVIDIA Container Toolkit. For an older card or driver, give TORCH_INDEX: see docs/gpu.md.
 FROM python:3.11-slim-bookworm
 
+ARG TORCH_INDEX=""
 COPY . /source
-RUN pip install --no-cache-dir "/source[site]" \
+RUN pip install --no-cache-dir --constraint /source/constraints.txt \
+        ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch \
+    && pip install --no-cache-dir --constraint /source/constraints.txt "/source[site]" \
     && rm -r /source \
     && useradd --uid 10001 --create-home --home-dir /state fedmore
 

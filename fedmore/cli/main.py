@@ -78,7 +78,8 @@ def main() -> None:
             raise
         _fail(
             f"This command needs {error.name}, which a coordinator's install leaves out.",
-            "Install fedmore with its 'site' extra: in its source folder, pip install '.[site]'",
+            "Install fedmore with its 'site' extra: in its source folder, "
+            "pip install -c constraints.txt '.[site]'",
         )
 
 

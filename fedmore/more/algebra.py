@@ -140,7 +140,7 @@ def _combine(operation: Callable[[Tensor, Tensor], Tensor], *operands: Operand) 
     parts = [
         operand.matrices
         if isinstance(operand, Ciphertext)
-        else _scaled_identity(torch.as_tensor(operand, dtype=like.dtype, device=like.device))
+        else _scaled_identity(torch.as_tensor(operand, dtype=like.dtype).to(like.device))
         for operand in operands
     ]
     first, second = (_pad(part, max(part.ndim for part in parts)) for part in parts)

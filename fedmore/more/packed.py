@@ -51,7 +51,7 @@ def _restored(rows: Tensor, part: Part) -> Tensor:
         return rows.to(dtype.to_real()).view(-1)[: 2 * size].view(dtype).view(part.shape)
     if rows.dtype != dtype:
         rows = (rows if dtype.is_floating_point else rows.round()).to(dtype)
-    return (rows if rows.numel() == size else rows.view(-1)[:size]).view(*part.shape or [()])
+    return (rows if rows.numel() == size else rows.view(-1)[:size]).view(size=part.shape)
 
 
 class PackedEngine:

@@ -30,7 +30,9 @@ def cut_patches(view: View, settings: DbtSettings, random: Generator) -> Tensors
     signed = scales * (2 * random.integers(2, size=(2, count)) - 1)
     down, across = (axes * signed[:, None]).astype(np.float32)[..., None, None]
     steps = ((np.arange(settings.patch) + 0.5) * settings.pixel_mm - side_mm / 2).astype(np.float32)
-    planes = (centres.T.astype(np.float32)[..., None, None] + down * steps[:, None]) + across * steps
+    planes = (
+        centres.T.astype(np.float32)[..., None, None] + down * steps[:, None]
+    ) + across * steps
     points = torch.from_numpy(planes).movedim(0, -1)
     orders = 2 * random.integers(2, size=(count, 1)) - 1
     slices = np.clip(indices[:, None] + orders * np.arange(-1, 2), 0, len(view.image) - 1)

@@ -31,6 +31,16 @@ def test_a_systemd_unit_is_valid_and_hardened(tmp_path, side):
     fedmore(*re.search("ExecStart=.*/fedmore (.*)", text)[1].split(), "--help")
 
 
+def test_every_install_of_a_site_pins_pytorch():
+    root = DEPLOY.parent
+    files = [root / "README.md", *root.glob("docs/*.md"), DEPLOY / "docker/site.Dockerfile"]
+    installs = [x for f in files for x in re.findall(r"pip install .*\[site\]", f.read_text())]
+    assert len(installs) >= 4
+    assert all("constraints.txt" in line for line in installs), installs
+    assert "\ntorch==" in (root / "constraints.txt").read_text()
+    assert "!constraints.txt" in (root / ".dockerignore").read_text().split()
+
+
 def test_prometheus_accepts_the_configuration_and_the_alerts_fire():
     require("promtool")
     assert "8 rules found" in run(

@@ -6,6 +6,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from coordinator.members.authority import Authority
 from fedmore.more.key import SharedKey
@@ -15,7 +16,7 @@ from fedmore.system.address import free_loopback_address
 from site_agent import check
 from site_agent.home import SiteHome
 from site_agent.settings import DataSource
-from tests.support.commands import fedmore
+from tests.support.commands import error_of, fedmore
 from tests.support.deployment import Deployment
 from tests.support.relay import Relay
 
@@ -109,6 +110,13 @@ def test_a_revoked_site(deployment, site):
 def test_a_wrong_clock(site, monkeypatch):
     monkeypatch.setattr(check, "time", SimpleNamespace(time=lambda: time.time() - 600))
     assert_fails(site, "clock", "behind", "NTP")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="There is a real GPU.")
+def test_a_gpu_that_cannot_be_used_fails_the_check_and_the_start(deployment, site):
+    deployment.configure(site.name, device="cuda")
+    assert_fails(site, "device", "can use no GPU", "set the device to cpu")
+    assert "can use no GPU" in error_of("site", "run", "--dir", site.home.folder)
 
 
 def test_another_protocol(site, monkeypatch):

@@ -46,12 +46,12 @@ def exported(deployment, job):
 
 
 @pytest.mark.parametrize(("name", "samples"), [("mnist", 900), ("wbc", 450)])
-def test_both_engines_give_plain_federated_averaging(deployment, name, samples):
+def test_every_engine_gives_plain_federated_averaging(deployment, name, samples):
     offer(deployment, name, samples)
     settings = {"rounds": 1, "local_epochs": 1, "learning_rate": 1e-3}
-    eigen, matrix = (deployment.submit(name, engine=e, **settings) for e in ("eigen", "matrix"))
-    losses = [deployment.finish(job).status.test["loss"] for job in (eigen, matrix)]
-    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+    jobs = [deployment.submit(name, engine=e, **settings) for e in ("packed", "eigen", "matrix")]
+    losses = [deployment.finish(job).status.test["loss"] for job in jobs]
+    assert losses == pytest.approx(losses[:1] * 3, rel=1e-3)
 
     task = load_task({"task": name, **settings})
     datasets = [Dataset(home.vault, f"samples.{name}") for home in deployment.sites.values()]
@@ -69,7 +69,7 @@ def test_both_engines_give_plain_federated_averaging(deployment, name, samples):
         trained.append(
             train_plainly(task, start, trainer.training_batches(task, dataset, seed), seed)
         )
-    for job in (eigen, matrix):
+    for job in jobs:
         difference = largest_difference(deployment.weights(job), weighted_mean(trained, counts))
         assert difference < 1e-4 < 1e-3 < largest_difference(trained[0], start)
 

@@ -3,8 +3,6 @@
 Registering it changes PyTorch for the whole process, so it has a process of its own.
 """
 
-from contextlib import contextmanager
-
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -51,6 +49,9 @@ def _run(function, arguments, options):
     target = options.get("device")
     if not is_here and (target is None or target.type != "other"):
         return function(*arguments, **options)
+    if function is aten._conj.default:
+        # A wrapper cannot carry the bit that marks a lazy conjugate.
+        return Elsewhere(arguments[0].inner.conj_physical())
     # As on a GPU, a single number or an index may come from the CPU.
     strays = [x for x in tensors if not isinstance(x, Elsewhere) and x.ndim]
     is_indexed = function in _INDEXING and isinstance(arguments[0], Elsewhere)
@@ -66,9 +67,7 @@ def _run(function, arguments, options):
     return return_and_correct_aliasing(function, arguments, options, result)
 
 
-@contextmanager
-def other_device():
+def register():
     _setup_privateuseone_for_python_backend("other", Backend())
     torch.autograd.set_multithreading_enabled(False)
-    with Factories():
-        yield torch.device("other", 0)
+    Factories().__enter__()

@@ -40,7 +40,7 @@ def main(folder: Path, network: str, tuned: int) -> None:
             loss.backward()
             optimiser.step()
         with (folder / f"{site}.times").open("a") as times:
-            print(time.time(), file=times)
+            times.write(f"{time.time()}\n")
         meta = {"NUM_STEPS_CURRENT_ROUND": count}
         flare.send(flare.FLModel(params=model.state_dict(), meta=meta))
 

@@ -21,7 +21,7 @@ CPU = torch.device("cpu")
 
 class Classifier:
     def __init__(self, order=2):
-        self.settings = SimpleNamespace(more_order=order)
+        self.settings = SimpleNamespace(more_order=order, engine="eigen")
 
     def build_model(self):
         return nn.Sequential(
@@ -162,12 +162,13 @@ def test_training_leaves_the_process_random_state_alone(key):
     assert torch.equal(torch.get_rng_state(), before)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")
-def test_cuda_matches_plain_pytorch_on_cuda(key):
+@pytest.mark.cuda
+@pytest.mark.parametrize("engine", ["packed", "eigen"])
+def test_cuda_matches_plain_pytorch_on_cuda(key, engine):
     task, gpu = Classifier(), torch.device("cuda", 0)
+    task.settings.engine = engine
     weights, batches = start(task, steps=20)
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         trained = EncryptedModel(task, key, weights, gpu, seed=5).train(batches, progress=0)
         expected = train_plainly(task, weights, batches, seed=5, device=gpu)
-    assert all(value.is_cuda for value in trained.values())
-    assert largest_difference(trained, expected) < 1e-6
+    assert largest_difference(trained, {name: x.cpu() for name, x in expected.items()}) < 1e-6

@@ -64,5 +64,5 @@ def test_what_it_lacks_is_refused(key):
         MatrixNetwork(nn.Sequential(nn.ReLU()), cipher.probe, []).predict(cipher.probe)
     with pytest.raises(FedmoreError, match="more_order=2"):
         load_task({"task": "mnist", "engine": "matrix", "more_order": 3})
-    with pytest.raises(FedmoreError, match="engine: unknown setting"):
+    with pytest.raises(FedmoreError, match="engine: matrix cannot run this task"):
         load_task({"task": "risk", "engine": "matrix"})

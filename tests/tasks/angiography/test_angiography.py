@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.nn import functional
 
 from fedmore.errors import FedmoreError
 from site_agent.training.encrypted import EncryptedModel
-from site_agent.training.trainer import build_model
+from site_agent.training.trainer import augmented, build_model
 from tasks.angiography.data import filled_frames
 from tasks.angiography.synthetic import draw_angiogram
 from tasks.intake.images import read_frames
@@ -40,7 +41,7 @@ def test_the_rearranged_first_layers_compute_what_the_listed_layers_do():
 def test_it_trains_on_ciphertext_bit_for_bit(key, angiograms):
     random = np.random.default_rng(0)
     samples = [next(TASK.prepare(record)) for record in TASK.scan(angiograms).records[:12]]
-    batches = [TASK.collate([TASK.augment(s, random) for s in samples[i::3]]) for i in range(3)]
+    batches = [augmented(TASK, samples[i::3], random) for i in range(3)]
     weights = {name: on_grid(value) for name, value in build_model(TASK).state_dict().items()}
     trained = EncryptedModel(TASK, key, weights, torch.device("cpu"), seed=3).train(batches, 0.5)
     assert bits(trained) == bits(train_plainly(TASK, weights, batches, seed=3, progress=0.5))
@@ -83,11 +84,23 @@ def test_the_empty_start_of_a_real_cine_is_passed_over(tmp_path, real_data):
     assert not any(torch.equal(a, b) for a in filled_frames(cine, most=5) for b in empty)
 
 
+def test_augmentation_is_the_affine_map_that_pytorch_would_make():
+    frames, settings = torch.randn(3, 1, 256, 256).half(), TASK.settings
+    found = TASK.augment_batch({"input": frames}, np.random.default_rng(0))["input"]
+    right, down, turn, zoom = torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, (3, 4))).T
+    pose = torch.polar(1 + zoom * settings.max_zoom, (turn * settings.max_rotation).deg2rad())
+    shift = settings.max_shift / 128
+    rows = pose.real, -pose.imag, right * shift, pose.imag, pose.real, down * shift
+    grid = functional.affine_grid(torch.stack(rows, 1).view(3, 2, 3), frames.shape, False)
+    expected = functional.grid_sample(frames.double(), grid, "bilinear", "border", False)
+    assert (found - expected).abs().max() < 3e-3
+
+
 def test_augmentation_never_mirrors():
     image = torch.zeros(1, 256, 256).half()
     image[..., :128] = 1
     random = np.random.default_rng(0)
     for _ in range(30):
-        moved = TASK.augment({"input": image}, random)["input"]
+        moved = augmented(TASK, [{"input": image}] * 2, random)["input"]
         assert moved[..., :64].min() == 1
         assert moved[..., -64:].max() == 0

@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tasks.ct.operators import gpu, projection
 from tasks.ct.operators.fbp import filtered_back_projection, hann_window
@@ -116,10 +117,8 @@ def all_three(geometry, image, sinogram):
 
 
 @pytest.mark.parametrize("beam", BEAMS)
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_the_gpu_kernels_match_the_compiled_ones(beam, device, monkeypatch):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("There is no GPU.")
     geometry = Geometry(beam, 33, 40, 50, 256)
     expected = all_three(geometry, *noise(geometry))
     monkeypatch.setattr(projection, "_kernels_for", lambda values: gpu)
@@ -127,3 +126,23 @@ def test_the_gpu_kernels_match_the_compiled_ones(beam, device, monkeypatch):
     found = all_three(geometry, *(x.to(device) for x in noise(geometry)))
     for one, other in zip(found, expected, strict=True):
         assert torch.allclose(one, other, atol=1e-3)
+
+
+def test_the_gpu_kernels_keep_their_tables_and_use_no_float64(monkeypatch):
+    class Types(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **options or {})
+            seen.add(getattr(result, "dtype", None))
+            return result
+
+    geometry, seen = Geometry("fan", 512, 8, 1000, 256), set()
+    inputs = noise(geometry)
+    expected = all_three(geometry, *inputs)
+    monkeypatch.setattr(projection, "_kernels_for", lambda values: gpu)
+    all_three(geometry, *inputs)
+    monkeypatch.delattr(gpu, "trace_rays")
+    with Types():
+        found = all_three(geometry, *inputs)
+    assert seen & {torch.float32, torch.float64} == {torch.float32}
+    for one, other in zip(found, expected, strict=True):
+        assert (one - other).norm() < 1e-4 * other.norm()

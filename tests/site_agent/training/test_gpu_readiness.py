@@ -2,35 +2,23 @@
 
 import threading
 
-import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from site_agent.training.device import checked_device
 from site_agent.training.encrypted import EncryptedModel, prefetched
 from site_agent.training.trainer import build_model
-from tasks.registry import load_task, load_task_for
-from tasks.synthetic import write_synthetic_data
-from tests.support import ct, dbt
+from tasks.nn.hardware import has_bfloat16
+from tasks.registry import load_task
 from tests.support.plain import bits, largest_difference, on_grid, train_plainly
-
-TASKS = {
-    **{name: {"task": name} for name in ("angiography", "mnist", "risk", "wbc")},
-    **{f"ct {method}": {**ct.SMALL, "method": method} for method in ("pd", "unet", "filter")},
-    "dbt": {"task": "dbt", **dbt.SMALL},
-}
-needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")
+from tests.support.small_tasks import TASKS, small_case
 
 
 @pytest.fixture(scope="module", params=TASKS)
 def case(request, tmp_path_factory):
-    """A task's settings, and one batch of its synthetic data."""
-    values, folder = TASKS[request.param], tmp_path_factory.mktemp("data")
-    write_synthetic_data(load_task(values), folder, 40 if request.param == "risk" else 2, seed=0)
-    task, random = load_task_for(values, [folder]), np.random.default_rng(0)
-    samples = [sample for record in task.scan(folder).records for sample in task.prepare(record)]
-    batch = task.collate([task.augment(sample, random) for sample in samples])
-    return task.settings.as_given(), {name: on_grid(value) for name, value in batch.items()}
+    values, _, batch = small_case(request.param, tmp_path_factory.mktemp("data"))
+    return values, batch
 
 
 class NoCopiesFromTheHost(TorchDispatchMode):
@@ -43,7 +31,10 @@ class NoCopiesFromTheHost(TorchDispatchMode):
 
 def test_a_step_neither_reads_a_value_back_nor_copies_one_over(case):
     """Tensors on the meta device have no values, so that reading one raises."""
-    task, batch = load_task(case[0]), {name: value.to("meta") for name, value in case[1].items()}
+    task, batch = (
+        load_task({**case[0], "precision": "float32"}),
+        {name: value.to("meta") for name, value in case[1].items()},
+    )
     model = task.build_model().to("meta")
     optimisers = [torch.optim.SGD(model.parameters(), 0.1)]
     task.train_step(model, optimisers, batch)
@@ -63,6 +54,14 @@ def test_mixed_precision_on_ciphertext_is_mixed_precision_on_plaintext(key, case
         assert bits(found) != bits(train_plainly(full, start, batches, seed=0))
 
 
+@pytest.mark.parametrize("has_it", [False, True])
+def test_auto_is_bfloat16_where_the_task_gains_and_the_hardware_has_it(case, monkeypatch, has_it):
+    monkeypatch.setattr("tasks.base.has_bfloat16", lambda device: has_it)
+    gains, cpu = case[0]["task"] in {"angiography", "dbt"}, torch.device("cpu")
+    assert load_task(case[0]).precision_on(cpu) == ("bfloat16" if gains and has_it else "float32")
+    assert load_task({**case[0], "engine": "eigen"}).precision_on(cpu) == "float32"
+
+
 def test_prefetching_keeps_the_order_runs_ahead_and_passes_errors_on():
     ready = threading.Event()
 
@@ -72,7 +71,7 @@ def test_prefetching_keeps_the_order_runs_ahead_and_passes_errors_on():
         yield {"x": torch.tensor(1)}
         raise KeyError("the vault")
 
-    stream = prefetched(batches(), pin=False)
+    stream = prefetched(batches())
     assert next(stream)["x"] == 0
     assert ready.wait(60)
     assert next(stream)["x"] == 1
@@ -80,18 +79,28 @@ def test_prefetching_keeps_the_order_runs_ahead_and_passes_errors_on():
         next(stream)
 
 
-@needs_a_gpu
+@pytest.mark.cuda
+def test_cuda_computes_in_true_float32_as_the_cpu_does(key, case):
+    task = load_task({**case[0], "precision": "float32"})
+    start = build_model(task).state_dict()
+    # Inference, since the two draw different dropout.
+    on_cpu, on_gpu = (EncryptedModel(task, key, start, checked_device(d)) for d in ("cpu", "cuda"))
+    torch.testing.assert_close(on_gpu.infer(case[1]), on_cpu.infer(case[1]), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_an_encrypted_step_on_cuda_never_waits_for_the_gpu(key, case, precision):
+    if precision == "bfloat16" and not has_bfloat16(torch.device("cuda", 0)):
+        pytest.skip("This card has no bfloat16.")
     task = load_task({**case[0], "precision": precision})
     start = build_model(task).state_dict()
     model = EncryptedModel(task, key, start, torch.device("cuda", 0))
     model.train([case[1]], progress=0)
-    batch = {name: value.pin_memory() for name, value in case[1].items()}
     torch.cuda.set_sync_debug_mode("error")
     try:
-        model.step(batch)
+        model.step(case[1])
     finally:
         torch.cuda.set_sync_debug_mode("default")
     trained = model.train([], progress=0)
-    assert largest_difference({name: value.cpu() for name, value in trained.items()}, start) > 0
+    assert largest_difference(trained, start) > 0

@@ -1,0 +1,28 @@
+"""Every task at a small size, with one batch of its synthetic data."""
+
+import numpy as np
+
+from site_agent.training.trainer import augmented
+from tasks.registry import load_task, load_task_for
+from tasks.synthetic import write_synthetic_data
+from tests.support import ct, dbt
+from tests.support.plain import on_grid
+
+TASKS = {
+    **{name: {"task": name} for name in ("angiography", "mnist", "risk", "wbc")},
+    **{
+        f"ct {method}": {**ct.SMALL, "method": method}
+        for method in ("pd", "unet", "filter", "direct")
+    },
+    "dbt": {"task": "dbt", **dbt.SMALL},
+}
+
+
+def small_case(name, folder):
+    """Its settings, its samples, and a batch of them."""
+    values = TASKS[name]
+    write_synthetic_data(load_task(values), folder, 40 if name == "risk" else 3, seed=0)
+    task = load_task_for(values, [folder])
+    samples = [sample for record in task.scan(folder).records for sample in task.prepare(record)]
+    batch = augmented(task, samples, np.random.default_rng(0))
+    return task.settings.as_given(), samples, {n: on_grid(value) for n, value in batch.items()}
