@@ -61,6 +61,7 @@ bench-long: bench
 	$(BIN)/fedmore data weights vgg16
 	for name in engines rounds large_group scale tables circulation projector full_volume \
 		"full_step ct" "full_step ct preset=full" "full_step ct preset=full method=pd-wgan" \
-		"full_step dbt" "full_step dbt preset=full" "full_step dbt preset=full precision=float32"; do \
+		"full_step dbt" "full_step dbt preset=full" "full_step dbt preset=full precision=float32" \
+		"full_step dbt preset=full --whole"; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done

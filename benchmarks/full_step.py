@@ -1,6 +1,7 @@
-"""The time and memory of one training step at a preset's own batch: TASK [KEY=VALUE]...
+"""One training step's time and memory: TASK [KEY=VALUE]... [--whole]
 
-It runs on a GPU if there is one. The method pd-wgan needs 'fedmore data weights vgg16' first.
+It runs on a GPU if there is one. With --whole a CPU takes the batch at once, as a GPU tries to.
+The method pd-wgan needs 'fedmore data weights vgg16' first.
 """
 
 import sys
@@ -15,9 +16,12 @@ from fedmore.more.key import SharedKey
 from site_agent.training.device import checked_device, describe_device, warm_up
 from site_agent.training.encrypted import EncryptedModel
 from site_agent.training.trainer import build_model
+from tasks.nn import memory
 
 
 def main(name: str, *assignments: str) -> None:
+    if "--whole" in assignments:
+        memory.MOST_PIXELS_ON_A_CPU, assignments = sys.maxsize, assignments[:-1]
     warm_up(threads=0)
     task, batch = synthetic_batch({"task": name, **dict(a.split("=") for a in assignments)})
     device, weights = checked_device("auto"), build_model(task).state_dict()

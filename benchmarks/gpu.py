@@ -4,6 +4,7 @@ It runs from a copy of the repository after 'make install', on synthetic data, w
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,9 +27,12 @@ _SAMPLES = {"angiography": 90, "ct": 30, "dbt": 30}
 _SHORT = {"rounds": 2, "local_epochs": 1}
 
 
-def run_tests() -> bool:
+def run_tests(device: torch.device) -> bool:
+    """They use the first card that they see."""
+    card = f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": card} if device.index else None
     command = sys.executable, "-m", "pytest", "--quiet", "-m", "cuda"
-    return not subprocess.run(command, cwd=Path(__file__).parents[1]).returncode
+    return not subprocess.run(command, cwd=Path(__file__).parents[1], env=environment).returncode
 
 
 def time_steps(name: str, device: torch.device) -> list[str]:
@@ -70,7 +74,7 @@ def run_job_twice(name: str, device: torch.device) -> list[str]:
 def main(device_name: str, names: list[str]) -> bool:
     device = checked_device(device_name)
     warm_up(threads=1)
-    tests = "not run" if device.type == "cpu" else "passed" if run_tests() else "FAILED"
+    tests = "not run" if device.type == "cpu" else "passed" if run_tests(device) else "FAILED"
     rows, failures = [], []
     for name in names:
         try:

@@ -12,3 +12,5 @@ os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 # Otherwise gRPC prints its own remarks among ours.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# On a GPU, PyTorch would compile some operations at first use, and a site has no compiler.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")

@@ -52,8 +52,8 @@ def run_agent(home: SiteHome, make_trainer: Callable[[Host], Trainer] = Supervis
                 if heartbeat.connected.wait(_PAUSE_SECONDS) and (done := _serve(connection, app)):
                     job, rest_at = done, time.monotonic() + _IDLE_SECONDS
                 elif time.monotonic() > rest_at:
-                    is_running = heartbeat.connected.is_set() and heartbeat.running_job == job != ""
-                    trainer.rest(is_between_jobs=not is_running)
+                    # In an outage the job may go on, and the trainer may hold a finished round.
+                    trainer.rest(is_between_jobs=not job or heartbeat.running_job != job)
                     rest_at = time.monotonic() + _IDLE_SECONDS
     log.warning("dismissed", detail=str(heartbeat.dismissal))
     raise heartbeat.dismissal

@@ -22,7 +22,7 @@ from fedmore.system.child import Child
 from site_agent.home import SiteHome
 from site_agent.policy.past import note_seen
 from site_agent.policy.secrets import fix_secrets
-from site_agent.settings import DataSource, StatedOffer
+from site_agent.settings import DataSource, StatedOffer, environment_for
 from tasks.base import Task
 
 _START_SECONDS = 120
@@ -45,6 +45,7 @@ class LocalFederation:
         """With `forks`, the agents' processes are copies of one, and so start sooner."""
         self._forks = forks
         self._rules = {"device": device, **({} if site_rules else _OWN_DATA)}
+        self._environment = environment_for(device)
         self.folder = folder
         self._agents = agents
         self.sites: dict[str, SiteHome] = {}
@@ -143,7 +144,9 @@ class LocalFederation:
 
     def _start(self, name: str, function: str, *arguments: object) -> None:
         output = self.folder / name / "console.log"
-        self.children[name] = Child(function, *map(str, arguments), output=output)
+        self.children[name] = Child(
+            function, *map(str, arguments), output=output, environment=self._environment
+        )
 
     def _wait_for(self, address: Address) -> None:
         deadline = time.monotonic() + _START_SECONDS

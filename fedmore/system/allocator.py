@@ -10,8 +10,9 @@ _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch's CPU allocator, CUDA and cuBLAS say so only in words."""
-    words = "can't allocate memory|out of memory|STATUS_ALLOC_FAILED"
+    """PyTorch's CPU allocator, CUDA and its libraries say so only in words."""
+    # cuDNN finds no engine when there is room for none's workspace.
+    words = "can't allocate memory|out of memory|ALLOC(ATION)?_FAILED|unable to find an engine"
     return isinstance(error, MemoryError) or (
         isinstance(error, RuntimeError) and bool(re.search(words, str(error)))
     )

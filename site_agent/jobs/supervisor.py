@@ -20,6 +20,7 @@ from fedmore.system.calls import Line
 from fedmore.system.child import Child
 from site_agent.jobs.host import Host
 from site_agent.policy.refusals import MOVED_ON, Failure, failure_of
+from site_agent.settings import environment_for
 
 TRAINER = "site_agent.jobs.trainer:main"
 
@@ -64,6 +65,9 @@ class Supervisor:
         return outcome
 
     def rest(self, *, is_between_jobs: bool) -> None:
+        # The age spares a file that an administrator's command is writing.
+        with suppress(OSError):
+            self._host.home.vault.sweep(older_than=10)
         try:
             # CUDA keeps some hundred megabytes for as long as its process lives.
             if self._trainer.rest() and is_between_jobs:
@@ -75,7 +79,12 @@ class Supervisor:
         host, (self._pipe, theirs) = self._host, Pipe()
         arguments = theirs.fileno(), host.home.folder, host.link.site, device, self._threads or 0
         with theirs:
-            self._child = Child(TRAINER, *map(str, arguments), keep_open=[theirs.fileno()])
+            self._child = Child(
+                TRAINER,
+                *map(str, arguments),
+                environment=environment_for(device),
+                keep_open=[theirs.fileno()],
+            )
         served = {"link": host.link, "log": host.log, "metrics": host.metrics}
         line = Line(self._pipe, served | {"wanted": self._wanted}, self._wait)
         self._trainer: Any = line.remote("trainer")
@@ -83,22 +92,21 @@ class Supervisor:
     def _replace(self, why: str) -> None:
         self._child.kill()
         self._pipe.close()
-        self._host.home.vault.sweep()
         self._host.log.info("trainer_replaced", detail=why)
         self._host.metrics.trainer_restarts.inc()
         self._spawn(self.device)
 
     def _wait(self) -> None:
         wanted_at = busy_at = time.monotonic()
-        seconds, bytes_read = 0.0, 0
+        seconds, events = 0.0, 0
         while not self._pipe.poll(_TICK_SECONDS):
             now, work = time.monotonic(), _work_of(self._child.pid)
             if self._wanted.now():
                 wanted_at = now
             elif now > wanted_at + _GRACE_SECONDS:
                 raise RefusalError(Cause.STALE, MOVED_ON)
-            if abs(work[0] - seconds) > _LEAST_BUSY * self._stall_seconds or work[1] != bytes_read:
-                busy_at, (seconds, bytes_read) = now, work
+            if abs(work[0] - seconds) > _LEAST_BUSY * self._stall_seconds or work[1] != events:
+                busy_at, (seconds, events) = now, work
             elif now > busy_at + self._stall_seconds:
                 raise RefusalError(
                     Cause.DATA, "The site's work stood still, as when a network share hangs."
@@ -114,10 +122,12 @@ class Supervisor:
 
 
 def _work_of(pid: int) -> tuple[float, int]:
-    """The seconds that it and its descendants have computed, and the bytes that they have read."""
-    seconds, bytes_read = 0.0, 0
+    """The seconds that it and its descendants have computed, and a count that any I/O raises."""
+    seconds, events = 0.0, 0
     with suppress(psutil.Error):
         for process in [trainer := psutil.Process(pid), *trainer.children(recursive=True)]:
             seconds += sum(process.cpu_times()[:4])
-            bytes_read += process.io_counters().read_chars if psutil.LINUX else 0
-    return seconds, bytes_read
+            # Listing a slow share reads no bytes, but wakes the process for each answer.
+            events += process.num_ctx_switches().voluntary
+            events += process.io_counters().read_chars if psutil.LINUX else 0
+    return seconds, events

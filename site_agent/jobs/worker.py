@@ -42,7 +42,7 @@ from site_agent.settings import DataSource
 from site_agent.storage.samples import LostSamplesError
 from site_agent.training import trainer
 from site_agent.training.alone import train_alone
-from site_agent.training.device import release_memory
+from site_agent.training.device import make_current, release_gpu_cache, release_memory
 from site_agent.training.encrypted import EncryptedModel
 from tasks.base import Tensors
 from tasks.catalogue import Catalogue
@@ -53,6 +53,7 @@ _MOST_PACKS_MADE_AGAIN = 8
 
 class Worker:
     def __init__(self, host: Host, device: torch.device) -> None:
+        make_current(device)
         self.site = host.link.site
         self.device = device
         self.is_wanted: Callable[[], bool] = lambda: True
@@ -242,6 +243,8 @@ class Worker:
 
     def _join(self, instruction: Instruction, prepared: PreparedJob, draft: Draft) -> Uploaded:
         subject = draft.subject
+        # The other sites may take hours, and another program can use the GPU meanwhile.
+        release_gpu_cache()
 
         def require_group(sites: Sequence[str]) -> None:
             if why := contributions.objection_to(sites, prepared.job.task.settings, subject.kind):

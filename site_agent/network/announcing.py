@@ -12,6 +12,7 @@ from fedmore.protocol.rpc.federation_pb2_grpc import SitesStub
 from fedmore.system.logs import Log
 from site_agent.home import SiteHome
 from site_agent.policy import offers
+from site_agent.policy.renewal import Renewals
 
 _PAUSE_SECONDS = 0.5
 _SECONDS_FOR_FIRST_OFFERS = 60
@@ -26,14 +27,15 @@ class Announcer:
         self._home = home
         self._connection = connection
         self._connected = connected
-        self._log = log
+        self._renewals = Renewals(home, log)
         self._audited = b""
 
     def start(self) -> None:
-        first = threading.Thread(target=self._renew_offers, daemon=True)
-        first.start()
+        self._renewals.follow_settings()
         # A share that hangs must not keep the site's other data sets waiting for good.
-        first.join(_SECONDS_FOR_FIRST_OFFERS)
+        deadline = time.monotonic() + _SECONDS_FOR_FIRST_OFFERS
+        while not self._renewals.collect() and time.monotonic() < deadline:
+            time.sleep(_PAUSE_SECONDS / 10)
         threading.Thread(target=self._announce_changes, daemon=True).start()
 
     def _announce_changes(self) -> None:
@@ -45,19 +47,12 @@ class Announcer:
                 self._connected.wait()
             # A mistake in the file, or a broken link, is reported by whatever it holds up.
             with suppress(FedmoreError, OSError):
+                self._renewals.collect()
                 if (changed := self._home.settings_file.stat().st_mtime_ns) != announced:
-                    self._renew_offers()
+                    self._renewals.follow_settings()
                     self._announce()
                     announced = changed
             time.sleep(_PAUSE_SECONDS)
-
-    def _renew_offers(self) -> None:
-        for name, source in self._home.read_settings().data.items():
-            try:
-                if not source.has_current_offer:
-                    offers.renew_offer(self._home, name)
-            except (FedmoreError, OSError) as error:
-                self._log.warning("no_offer", dataset=name, detail=str(error))
 
     def _announce(self) -> None:
         current = offers.announced(self._home.read_settings())

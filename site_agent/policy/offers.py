@@ -22,23 +22,27 @@ def with_offer(
 
 def renew_offer(home: SiteHome, name: str) -> None:
     """Make an offer that is lacking or is of another path. It never gains a column that way."""
+    source = home.read_settings().data.get(name)
+    if not source or source.has_current_offer:
+        return
+    old = source.offer or TableOffer()
+    new = with_offer(home, name, source, list(old.outcomes)).offer or TableOffer()
+    if old.outcomes:
+        new = TableOffer(
+            outcomes={outcome: new.outcomes[outcome] for outcome in old.outcomes},
+            columns={
+                n: _no_wider(column, old.columns[n])
+                for n, column in new.columns.items()
+                if n in old.columns
+            },
+        )
+    offer = StatedOffer(made_from=source.path, outcomes=new.outcomes, columns=new.columns)
+    # The settings are not held while the data is read, which may hang.
     with home.changing_settings():
-        source = home.read_settings().data.get(name)
-        if not source or source.has_current_offer:
-            return
-        old = source.offer or TableOffer()
-        new = with_offer(home, name, source, list(old.outcomes)).offer or TableOffer()
-        if old.outcomes:
-            new = TableOffer(
-                outcomes={outcome: new.outcomes[outcome] for outcome in old.outcomes},
-                columns={
-                    n: _no_wider(column, old.columns[n])
-                    for n, column in new.columns.items()
-                    if n in old.columns
-                },
-            )
-        offer = StatedOffer(made_from=source.path, outcomes=new.outcomes, columns=new.columns)
-        home.write_offer(name, offer)
+        if is_unchanged := home.read_settings().data.get(name) == source:
+            home.write_offer(name, offer)
+    if not is_unchanged:
+        renew_offer(home, name)
 
 
 def announced(settings: SiteSettings) -> Offers:

@@ -6,6 +6,7 @@ They lie in packs of bounded size, so that damage or an interruption loses littl
 import hashlib
 import json
 import secrets
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -20,6 +21,7 @@ from tasks.catalogue import Record
 from tasks.preparation import Progress, prepare_each
 
 PACK_BYTES = 64 * 2**20
+PACK_SECONDS = 30
 
 
 class Digests:
@@ -119,10 +121,11 @@ class RecordStore:
         for first in records:
             private_folder(self._vault.path(self._folder))
             name, index = f"{self._folder}/{secrets.token_hex(16)}", {}
+            deadline = time.monotonic() + PACK_SECONDS
             with (pack := Pack(self._vault, name)).writing() as file:
                 for key, samples in chain([first], records):
                     index[key] = [pack.add(file, sample) for sample in samples]
-                    if file.tell() > PACK_BYTES:
+                    if file.tell() > PACK_BYTES or time.monotonic() > deadline:
                         break
                 pack.end_with(file, json.dumps(index).encode())
             self.places |= {key: (name, extents) for key, extents in index.items()}

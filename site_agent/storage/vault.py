@@ -6,6 +6,7 @@ so one entry cannot stand in for another.
 
 import secrets
 import shutil
+import time
 from pathlib import Path
 from typing import Self
 
@@ -88,10 +89,11 @@ class Vault:
         """Another secret of this site's alone."""
         return HKDF(SHA256(), 32, salt=None, info=f"fedmore/v1/{label}".encode()).derive(self._key)
 
-    def sweep(self) -> None:
+    def sweep(self, older_than: float | None = None) -> None:
         """Remove what a killed process left half written."""
         for path in self._folder.rglob(f"*{PARTIAL_SUFFIX}"):
-            path.unlink()
+            if older_than is None or path.stat().st_mtime < time.time() - older_than:
+                path.unlink()
 
     def encrypt(self, content: bytes, name: str, part: str = "") -> bytes:
         # Not the AESGCM class, which stops at 2 GiB.

@@ -1,5 +1,6 @@
 """The CPU or GPU that a site trains on. A GPU that cannot be used is never passed over silently."""
 
+import gc
 import os
 import warnings
 from collections.abc import Callable
@@ -80,8 +81,21 @@ def warm_up(threads: int) -> None:
         torch.set_num_threads(threads)
 
 
+def make_current(device: torch.device) -> None:
+    """For this thread. PyTorch's optimisers would otherwise take memory on the first card too."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+
+
+def release_gpu_cache() -> None:
+    if torch.cuda.is_initialized():
+        # An optimiser with hooks is part of a cycle.
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
 def release_memory() -> None:
-    torch.cuda.empty_cache()
+    release_gpu_cache()
     allocator.release_freed_memory()
 
 
@@ -102,8 +116,10 @@ def _visible_gpus() -> tuple[int, str]:
 
 def _try_out(device: torch.device) -> None:
     """cuDNN and cuBLAS support fewer cards than the driver does."""
-    image = torch.ones(1, 1, 4, 4, device=device)
-    (torch.conv2d(image, image) @ image[..., :1, :]).sum().item()
+    make_current(device)
+    image = torch.ones(1, 1, 8, 8, device=device)
+    square = torch.conv2d(image, image[..., :3, :3])[0, 0]
+    torch.mm(square, square).sum().item()
 
 
 def _has_nvidia_card() -> bool:

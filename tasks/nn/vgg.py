@@ -56,7 +56,7 @@ def install_weights(name: str, source: Path | None) -> Path:
 def load_features(name: str, device: torch.device) -> nn.Sequential:
     """Up to the last convolution, frozen. It is no part of the federated model."""
     require_weights(name)
-    # Building it must not draw on the random state of the lane that happens to ask first.
+    # Building it must not draw on the random state of the model that happens to ask first.
     with torch.device("meta"):
         features = _build(name)
     weights = safetensors.torch.load_file(weights_file(name), str(device))

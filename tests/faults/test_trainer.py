@@ -1,7 +1,10 @@
 """Whatever happens to a site's trainer, its agent goes on to do the next job."""
 
+import os
+
 import pytest
 
+from site_agent.settings import DataSource
 from tests.support.commands import eventually, is_alive
 from tests.support.plain import bits
 
@@ -21,8 +24,6 @@ def south(deployment, undisturbed):
 
 
 def test_only_the_trainer_has_pytorch_and_only_the_agent_a_connection(deployment, undisturbed):
-    deployment.restart("north")
-    deployment.finish(deployment.submit(rounds=1))
     trainer = deployment.trainer("north")
     found = [
         (any("libtorch" in m.path for m in each.memory_maps()), len(each.net_connections()))
@@ -75,6 +76,17 @@ def test_cancelling_stops_preparation_and_evaluation(deployment, south, fault):
     eventually(held.exists, "south to be held up")
     assert is_alive(south)
     deployment.operator.cancel(job)
+
+
+def test_a_share_that_hangs_under_a_new_offer_holds_up_nothing(deployment, tmp_path):
+    south, agent = deployment.sites["south"], deployment.trainer("south").parent()
+    # Nobody writes to it, so reading it never ends.
+    os.mkfifo(hanging := tmp_path / "table.csv")
+    south.add_data("risk", DataSource(path=hanging))
+    eventually((south.folder / "offer.risk.out").exists, "the agent to begin on the offer")
+    deployment.finish(deployment.submit(rounds=1))
+    south.remove_data("risk")
+    eventually(lambda: len(list(filter(is_alive, agent.children()))) == 1, "the reader to end")
 
 
 def test_an_idle_site_gives_its_gpu_back(deployment, south):

@@ -140,7 +140,12 @@ class Deployment:
 
     def trainer(self, name):
         agent = psutil.Process(self.children[name].pid)
-        return eventually(lambda: next(filter(is_alive, agent.children()), None), "a trainer")
+
+        def found():
+            with suppress(psutil.Error):
+                return next((c for c in agent.children() if "trainer:" in str(c.cmdline())), None)
+
+        return eventually(found, "a trainer")
 
     def configure(self, name, **changes):
         path = self.sites[name].settings_file

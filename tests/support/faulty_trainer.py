@@ -35,7 +35,7 @@ def main():
         elif fault == "abort":
             os.abort()
         elif fault == "gpu":
-            torch.cuda.is_initialized = lambda: True
+            torch.cuda.is_initialized, torch.cuda.empty_cache = lambda: True, lambda: None
         # As after a device-side assert, every later step of the process fails too.
         if is_poisoned := is_poisoned or fault == "assert":
             raise RuntimeError("CUDA error: device-side assert triggered")

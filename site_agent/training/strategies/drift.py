@@ -1,6 +1,6 @@
 """Strategies that keep sites from drifting apart, by changing each step.
 
-They do so in the lanes, as hooks on the optimisers, so they work with any task's loss.
+They do so in the engine, as hooks on the optimisers, so they work with any task's loss.
 """
 
 from collections.abc import Callable, Iterator, Sequence

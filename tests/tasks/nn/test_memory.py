@@ -1,8 +1,11 @@
 """A batch that does not fit is taken in parts, with the same result."""
 
+import weakref
+
 import pytest
 import torch
 
+from fedmore.system.garbage import collection_paused
 from site_agent.training.trainer import build_model
 from tasks.registry import load_task
 from tests.support.small_tasks import small_case
@@ -39,6 +42,17 @@ def test_parts_give_the_gradient_of_the_whole_batch(tmp_path, name):
         assert (found - whole).norm() < 1e-5 * whole.norm()
     with pytest.raises(torch.OutOfMemoryError):
         gradients(task, batch, most=0)
+
+
+def test_a_cpu_splits_a_large_batch_unasked_and_the_model_is_freed(tmp_path, monkeypatch):
+    values, _, batch = small_case("dbt", tmp_path)
+    monkeypatch.setattr("tasks.nn.memory.MOST_PIXELS_ON_A_CPU", batch["target"][0].numel())
+    assert gradients(task := load_task(values), batch, most=100)[1] == 1
+    with collection_paused():
+        task.backward(model := build_model(task), batch)
+        reference = weakref.ref(model)
+        del model
+        assert reference() is None
 
 
 def test_a_network_that_draws_dropout_is_not_split(tmp_path):
