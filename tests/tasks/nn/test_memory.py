@@ -47,7 +47,8 @@ def test_parts_give_the_gradient_of_the_whole_batch(tmp_path, name):
 def test_a_cpu_splits_a_large_batch_unasked_and_the_model_is_freed(tmp_path, monkeypatch):
     values, _, batch = small_case("dbt", tmp_path)
     monkeypatch.setattr("tasks.nn.memory.MOST_PIXELS_ON_A_CPU", batch["target"][0].numel())
-    assert gradients(task := load_task(values), batch, most=100)[1] == 1
+    task = load_task(values)
+    assert gradients(task, batch, most=100)[1] == 1
     with collection_paused():
         task.backward(model := build_model(task), batch)
         reference = weakref.ref(model)
