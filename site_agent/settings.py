@@ -132,7 +132,7 @@ class SiteSettings(MemberSettings):
     if there is one that PyTorch cannot use."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """CPU threads for training. Left out, it is one for each core."""
-    stall_seconds: float = Field(default=600, ge=1, le=86_400)
+    stall_seconds: float = Field(default=600, ge=1, le=86_400, strict=True)
     """How long the trainer may stand still, with no computing and no I/O, before it is replaced."""
     monitor: HostPortOrOff = "127.0.0.1:9481"
     """Where to serve /metrics and /health, as HOST:PORT, or off. It has no authentication."""

@@ -72,10 +72,11 @@ class TaskSettings(JobSettings):
     """First rounds, over which the rate rises evenly to what the schedule gives."""
     engine: Literal["packed", "eigen", "matrix"] = "packed"
     """What computes on the ciphertext. packed fills every lane with samples. eigen and matrix are
-    the thesis's form, with noise in the other lanes, and are slower."""
+    the thesis's slower form, with noise in the other lanes. matrix is for angiography, mnist and
+    wbc."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of training; weights stay in float32. auto is bfloat16 under the packed engine, where the
-    task gains by it and a site's hardware has it."""
+    """Of training: auto, float32 or bfloat16. Weights stay in float32. auto is bfloat16 under the
+    packed engine, where the task gains by it and a site's hardware has it."""
     strategy: StrategyName = "fedavg"
     """fedavg, fedprox, fedbn, fedavgm, fedadam or scaffold."""
     proximal_mu: float = Field(default=0.01, ge=0, le=1000)

@@ -5,15 +5,18 @@ batch is the trace of the ciphertext's gradient, which needs no key. So the engi
 in clear, and runs the lanes together as one batch.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fedmore.more.ciphertext import Ciphertext, projectors_of, snap_, split_into_blocks
 from fedmore.more.program import Program, Run, Tensors
+
+# PyTorch's stubs know only the form with `out`.
+_split_into_copies: Callable[..., Any] = torch.split_with_sizes_copy
 
 
 class Part(NamedTuple):
@@ -41,7 +44,7 @@ class Packed:
         for block, target in zip(self.blocks, split_into_blocks(targets), strict=True):
             target.copy_(snap_(torch.mm(projectors, block)))
         # Each gets its own memory, since the CPU's kernels round by a tensor's alignment.
-        each = torch.split_with_sizes_copy(rows, widths, 1) if widths[1:] else [rows]
+        each = _split_into_copies(rows, widths, 1) if widths[1:] else [rows]
         return zip(self.parts, map(_restored, each, self.parts.values()), strict=True)
 
 

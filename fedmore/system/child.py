@@ -4,6 +4,7 @@ The parent holds the writing end of the child's standard input. However the pare
 closes that pipe, and the child exits.
 """
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 _GRACE_SECONDS = 5
+_PR_SET_PDEATHSIG = 1
 
 
 class Child:
@@ -74,6 +76,12 @@ class Child:
         with suppress(subprocess.TimeoutExpired):
             return self._process.wait(_GRACE_SECONDS)
         return None
+
+
+def die_with_parent() -> None:
+    """Even while it is stopped or stuck. Its parent must have started it on a thread that lasts."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def fork(works: Iterable[Callable[[], None]]) -> None:

@@ -41,12 +41,14 @@ class Supervisor:
         self._spawn(settings.device)
         try:
             self.device: str = self._trainer.check_device()
-        except (EOFError, ConnectionError):
-            raise FedmoreError("The trainer did not start.", "See its output above.") from None
+        except Exception as error:
+            problem = error if isinstance(error, FedmoreError) else self._failed_start(error)
+            host.log.error("not_started", detail=str(problem))
+            raise problem from None
 
     def answer(self, instruction: Instruction, is_wanted: Callable[[], bool]) -> Reply | Failure:
         if not self._child.is_running:
-            self._replace("it had ended")
+            self._replace(self._ending())
         with suppress(FedmoreError):  # The trainer reports a mistake in the file.
             self._stall_seconds = self._host.home.read_settings().stall_seconds
         self._wanted.now = is_wanted
@@ -71,9 +73,11 @@ class Supervisor:
         try:
             # CUDA keeps some hundred megabytes for as long as its process lives.
             if self._trainer.rest() and is_between_jobs:
-                self._replace("it held the GPU, and the site is idle")
+                self._replace("It held the GPU, and the site is idle.")
+        except (EOFError, ConnectionError):
+            self._replace(self._ending())
         except Exception as error:
-            self._replace(str(error) or "it had ended")
+            self._replace(str(error))
 
     def _spawn(self, device: str) -> None:
         host, (self._pipe, theirs) = self._host, Pipe()
@@ -109,16 +113,31 @@ class Supervisor:
                 busy_at, (seconds, events) = now, work
             elif now > busy_at + self._stall_seconds:
                 raise RefusalError(
-                    Cause.DATA, "The site's work stood still, as when a network share hangs."
+                    Cause.DATA,
+                    "The site's work stood still, as when a network share hangs.",
+                    "Its administrator can check the share, or raise stall_seconds.",
                 )
             if not self._child.is_running:
                 # A process that a task has started may be holding the pipe open.
                 raise EOFError
 
+    def _ending(self) -> str:
+        status = self._child.status()
+        how = signal.strsignal(-status) if status and status < 0 else f"status {status}"
+        return f"The trainer ended ({how})."
+
+    def _failed_start(self, error: Exception) -> FedmoreError:
+        why = self._ending() if isinstance(error, EOFError | ConnectionError) else str(error)
+        return FedmoreError(
+            f"The trainer did not start. {why}",
+            "See its output above, and check that fedmore is installed with its 'site' extra.",
+        )
+
     def _cause_of_death(self) -> Exception:
-        if (status := self._child.status()) == -signal.SIGKILL:
-            return MemoryError("The trainer was killed, as the system does when memory runs out.")
-        return RuntimeError(f"The trainer ended with status {status}.")
+        if self._child.status() == -signal.SIGKILL:
+            reason = "The site's trainer was killed, most likely for lack of memory."
+            return RefusalError(Cause.MEMORY, reason, "Try a smaller batch_size.")
+        return RuntimeError(self._ending())
 
 
 def _work_of(pid: int) -> tuple[float, int]:

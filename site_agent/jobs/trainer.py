@@ -10,6 +10,7 @@ import torch
 
 from fedmore.protocol.messages import Instruction, Reply
 from fedmore.system.calls import Line
+from fedmore.system.child import die_with_parent
 from site_agent.home import SiteHome
 from site_agent.jobs.host import Host
 from site_agent.jobs.worker import Worker
@@ -54,6 +55,7 @@ class _Trainer:
 
 
 def main() -> None:
+    die_with_parent()
     try:
         _Trainer(*sys.argv[1:]).line.serve()
     except (EOFError, ConnectionError):

@@ -14,7 +14,7 @@ from fedmore.system.allocator import is_out_of_memory
 from fedmore.system.files import is_disk_full
 from site_agent.storage.vault import DamagedVaultError
 
-MOVED_ON = "The job has moved on from this round."
+MOVED_ON = "The job has been cancelled, has ended, or has moved on from this round."
 
 
 class Failure(NamedTuple):

@@ -21,7 +21,7 @@ _OLDEST_DRIVERS = {"11": 450, "12": 525, "13": 580}
 _CARDS = {50: "Maxwell", 60: "Pascal", 70: "Volta", 75: "Turing", 80: "Ampere", 90: "Hopper"}
 _REMEDY = (
     "Install a driver and a build of PyTorch that suit the card, as docs/gpu.md says. "
-    "To do without the GPU, set the device to cpu."
+    'To do without the GPU, set device = "cpu" in site.toml, or give --device cpu.'
 )
 
 
@@ -31,6 +31,7 @@ class _Option(Strict):
 
 def checked_device(name: str) -> torch.device:
     """For auto, cpu, cuda or cuda:N. A GPU has to show that it can compute."""
+    name = validate(_Option, {"device": name}, "the options").device
     if name == "cpu" or (name == "auto" and not (_visible_gpus()[0] or _has_nvidia_card())):
         return torch.device("cpu")
     device = torch.device("cuda", int(name.partition(":")[2] or 0))
@@ -53,11 +54,10 @@ def checked_device(name: str) -> torch.device:
 
 def usable_device(name: str, tell: Callable[[str], object]) -> torch.device:
     """For a command that someone is watching, where auto may go on with the CPU and say why."""
-    name = validate(_Option, {"device": name}, "the options").device
     try:
         return checked_device(name)
     except FedmoreError as error:
-        if name != "auto":
+        if name.lower() != "auto":
             raise
         tell(f"{error.problem} Going on with the CPU, as --device cpu would.")
         return torch.device("cpu")

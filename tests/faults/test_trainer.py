@@ -32,6 +32,7 @@ def test_only_the_trainer_has_pytorch_and_only_the_agent_a_connection(deployment
     assert found == [(False, 1), (True, 0)]
     deployment.finish(deployment.submit(rounds=1))
     assert deployment.trainer("north") == trainer
+    trainer.suspend()
     deployment.restart("north")
     eventually(lambda: not is_alive(trainer), "the trainer to end with its agent")
 

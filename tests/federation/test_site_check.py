@@ -115,7 +115,7 @@ def test_a_wrong_clock(site, monkeypatch):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="There is a real GPU.")
 def test_a_gpu_that_cannot_be_used_fails_the_check_and_the_start(deployment, site):
     deployment.configure(site.name, device="cuda")
-    assert_fails(site, "device", "can use no GPU", "set the device to cpu")
+    assert_fails(site, "device", "can use no GPU", 'set device = "cpu"')
     assert "can use no GPU" in error_of("site", "run", "--dir", site.home.folder)
 
 
