@@ -91,6 +91,13 @@ class DataSource(Strict):
             return values
         return {name: value for name, value in values.items() if name not in _RETIRED}
 
+    @field_validator("path", mode="before")
+    @classmethod
+    def _is_given(cls, path: object) -> object:
+        if isinstance(path, str) and not path.strip():
+            raise ValueError("it is empty; write the data's folder or file")
+        return path
+
     @model_validator(mode="after")
     def _part_exists(self) -> Self:
         if self.part[0] > self.part[1]:
@@ -132,7 +139,7 @@ class SiteSettings(MemberSettings):
     if there is one that PyTorch cannot use."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """CPU threads for training. Left out, it is one for each core."""
-    stall_seconds: float = Field(default=600, ge=1, le=86_400, strict=True)
+    stall_seconds: float = Field(default=600, ge=2, le=86_400)
     """How long the trainer may stand still, with no computing and no I/O, before it is replaced."""
     monitor: HostPortOrOff = "127.0.0.1:9481"
     """Where to serve /metrics and /health, as HOST:PORT, or off. It has no authentication."""

@@ -18,6 +18,18 @@ def read_site(tmp_path, content):
     return read_settings(tmp_path / "site.toml", SiteSettings)
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[data.risk]\npath = " "\n', "path: it is empty"),
+        ("stall_seconds = true\n", "stall_seconds"),
+    ],
+)
+def test_a_value_that_would_be_misread_is_refused(tmp_path, content, message):
+    with pytest.raises(FedmoreError, match=message):
+        read_site(tmp_path, SITE + content)
+
+
 def test_a_site_is_cautious_by_default(tmp_path):
     settings = read_site(tmp_path, SITE)
     assert (settings.min_samples, settings.min_sites, settings.data) == (10, 3, {})
