@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fedmore.more.ciphertext import Ciphertext, projectors_of, snap_, split_into_blocks
+from fedmore.more.ciphertext import Ciphertext, projectors_of, snap_
 from fedmore.more.program import Program, Run, Tensors
 
 # PyTorch's stubs know only the form with `out`.
@@ -37,12 +37,11 @@ class Packed:
     parts: Mapping[str, Part]
 
     def unpack(self, projectors: Tensor) -> Iterator[tuple[str, Tensor]]:
-        order, widths = len(projectors), [part.columns for part in self.parts.values()]
-        rows = targets = projectors.new_empty((order, sum(widths)), dtype=self.dtype)
-        if self.lanes < order:
-            projectors, targets = projectors[:1], rows.view(1, -1)
-        for block, target in zip(self.blocks, split_into_blocks(targets), strict=True):
-            target.copy_(snap_(torch.mm(projectors, block)))
+        order, widths = projectors.shape[0], [part.columns for part in self.parts.values()]
+        used = projectors if self.lanes == order else projectors[:1]
+        blocks = [snap_(torch.mm(used, block)).to(dtype=self.dtype) for block in self.blocks]
+        rows = torch.cat(blocks, 1) if blocks[1:] else blocks[0]
+        rows = rows if self.lanes == order else rows.view(order, -1)
         # Each gets its own memory, since the CPU's kernels round by a tensor's alignment.
         each = _split_into_copies(rows, widths, 1) if widths[1:] else [rows]
         return zip(self.parts, map(_restored, each, self.parts.values()), strict=True)

@@ -10,7 +10,13 @@ from tests.support.deployment import SITES, Deployment
 from tests.support.plain import bits, largest_difference
 from tests.support.strategies import datasets_of, federate_plainly
 
-JOB = {"task": "fine-tuning", "rounds": 3, "learning_rate": 0.01, "evaluate_every": 0}
+JOB = {
+    "task": "fine-tuning",
+    "rounds": 3,
+    "learning_rate": 0.01,
+    "evaluate_every": 0,
+    "precision": "float32",
+}
 CONSTANT = ("body.weight", "body.bias", "chosen", "mask", "seed", "flags")
 
 

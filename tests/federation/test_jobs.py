@@ -183,7 +183,8 @@ def test_a_bundle_submitted_to_the_superlink_is_never_run(deployment, tmp_path):
     assert not marker.exists()
     assert not list(deployment.folder.rglob("marking*"))
     processes = [psutil.Process(child.pid) for child in deployment.children.values()]
-    assert [child for p in processes for child in p.children(recursive=True)] == [link]
+    found = {child for p in processes for child in p.children(recursive=True)}
+    assert found == {link, *map(deployment.trainer, SITES)}
 
 
 def test_cancelling_mid_round_frees_the_sites_for_the_next_job(deployment):
