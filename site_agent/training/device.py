@@ -32,10 +32,12 @@ class _Option(Strict):
 def checked_device(name: str) -> torch.device:
     """For auto, cpu, cuda or cuda:N. A GPU has to show that it can compute."""
     name = validate(_Option, {"device": name}, "the options").device
-    if name == "cpu" or (name == "auto" and not (_visible_gpus()[0] or _has_nvidia_card())):
+    if name == "cpu":
+        return torch.device("cpu")
+    count, complaint = _visible_gpus()
+    if name == "auto" and not (count or _has_nvidia_card()):
         return torch.device("cpu")
     device = torch.device("cuda", int(name.partition(":")[2] or 0))
-    count, complaint = _visible_gpus()
     if not count:
         subject = "This machine has an NVIDIA card" if name == "auto" else f"The device is {name}"
         raise _unusable(f"{subject}, and PyTorch can use no GPU. {complaint}")

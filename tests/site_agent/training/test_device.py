@@ -1,6 +1,7 @@
 """Choosing a device, on made-up machines."""
 
 import warnings
+from functools import cache
 
 import pytest
 import torch
@@ -50,6 +51,7 @@ def test_a_card_with_a_cpu_build_is_an_error_unless_the_cpu_is_chosen(plug_in, m
 
 
 def test_an_old_driver_is_named_beside_what_the_build_needs(plug_in, monkeypatch):
+    @cache  # PyTorch warns only once.
     def is_available():
         warnings.warn("The NVIDIA driver is too old. (Triggered internally at x.cpp)", stacklevel=1)
         return False
