@@ -24,14 +24,10 @@ class Failure(NamedTuple):
     traceback: str
 
 
-def refusal_for(error: BaseException) -> Refusal:
-    cause, reason = _classify(error)
-    return Refusal(cause=cause, reason=reason)
-
-
 def failure_of(error: BaseException) -> Failure:
-    lines = traceback.format_exception(error)
-    return Failure(refusal_for(error), str(error.__cause__ or error), "".join(lines))
+    cause, reason = _classify(error)
+    detail, lines = str(error.__cause__ or error), traceback.format_exception(error)
+    return Failure(Refusal(cause=cause, reason=reason), detail, "".join(lines))
 
 
 def _classify(error: BaseException) -> tuple[Cause, str]:

@@ -45,7 +45,8 @@ class _InParts:
 
 def split_to_fit(network: nn.Module, attempt: Callable[[], Tensor]) -> Tensor:
     """`attempt` makes a forward and a backward pass through the network, and can be repeated."""
-    parts = vars(network).setdefault("forward", _InParts(network))
+    if not isinstance(parts := network.forward, _InParts):
+        parts = vars(network)["forward"] = _InParts(network)
     while True:
         try:
             return attempt()
