@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from benchmarks.support.networks import TABLE_5_5
 from benchmarks.support.timing import median_times
 from fedmore.more.key import SharedKey
 from fedmore.system import allocator
@@ -17,7 +18,8 @@ SHAPES = {"angiography": ((1, 256, 256), 1), "mnist": ((1, 28, 28), 10), "wbc": 
 
 
 def measure(name: str) -> None:
-    task, (shape, outputs) = load_task({"task": name, "precision": "float32"}), SHAPES[name]
+    values = TABLE_5_5 if name == "angiography" else {"task": name}
+    task, (shape, outputs) = load_task({**values, "precision": "float32"}), SHAPES[name]
     size, model = task.settings.batch_size, build_model(task)
     inputs: Tensors = {"input": torch.randn(size, *shape)}
     batch = inputs | {"target": torch.rand(size, outputs)}
@@ -29,7 +31,7 @@ def measure(name: str) -> None:
         "plaintext": torch.no_grad()(lambda: task.infer(model.eval(), inputs))
     }
     for engine in ("eigen", "matrix"):
-        chosen = load_task({"task": name, "engine": engine})
+        chosen = load_task({**values, "engine": engine})
         encrypted = EncryptedModel(
             chosen, SharedKey.generate(), model.state_dict(), torch.device("cpu")
         )

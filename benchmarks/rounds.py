@@ -4,6 +4,7 @@ import statistics
 import sys
 
 from benchmarks.support.federation import MB, bench, peak_memory
+from benchmarks.support.networks import TABLE_5_5
 from site_agent.training.trainer import build_model
 from tasks.registry import load_task
 
@@ -31,7 +32,7 @@ def measure(sites: int, parameters: int) -> None:
 
 
 def main() -> None:
-    model = build_model(load_task({"task": "angiography"}))
+    model = build_model(load_task(TABLE_5_5))
     parameters = sum(parameter.numel() for parameter in model.parameters())
     for sites in map(int, sys.argv[1:] or SITES):
         measure(sites, parameters)

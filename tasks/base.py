@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
@@ -55,7 +55,7 @@ class Task(ABC, Generic[Settings]):
     """How many to make up when no data is given."""
     independent_records: ClassVar[bool] = False
     """Whether `prepare` may run on several threads, and gives a record the same in any split."""
-    gains_from_bfloat16: ClassVar[bool] = False
+    gains_from_bfloat16: bool = False
     """Whether it trains faster that way, and as well. `precision=auto` goes by this."""
 
     def __init__(self, settings: Settings) -> None:
@@ -208,12 +208,16 @@ class Task(ABC, Generic[Settings]):
 
     # After decryption.
 
-    def tune(self, infer: Infer, batches: Iterable[Tensors]) -> Tensors:
+    def tune(self, infer: Infer, samples: Iterator[Tensors]) -> Tensors:
         """Values for buffers, such as a threshold, from a site's validation data after training.
 
-        They are averaged over the sites with the weights.
+        They are averaged over the sites with the weights. What `prepare_together` has stacked
+        comes in blocks.
         """
         return {}
+
+    def tunes_after(self, round_number: int) -> bool:
+        return True
 
     @abstractmethod
     def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> Totals:

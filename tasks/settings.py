@@ -48,6 +48,9 @@ class TaskSettings(JobSettings):
     oldest_version: ClassVar[int | None] = None
     """The earliest `task_version` that still runs, if that is not just the installed one."""
 
+    in_version_1: ClassVar[Mapping[str, Any]] = {}
+    """What a job of that `task_version` has for settings that it was stored without."""
+
     scores: ClassVar[tuple[str, ...]] = ()
     """What `best_by` may name. If it is empty, a wrong name shows at the first evaluation."""
 
@@ -87,6 +90,14 @@ class TaskSettings(JobSettings):
     """For fedavgm and fedadam."""
 
     @model_validator(mode="after")
+    def _first_jobs_stay_as_they_were(self) -> Self:
+        # These stay unset, since a job's digest is of what is set.
+        if self.task_version == 1:
+            unset = self.in_version_1.keys() - self.model_fields_set
+            vars(self).update({name: self.in_version_1[name] for name in unset})
+        return self
+
+    @model_validator(mode="after")
     def _best_by_is_known(self) -> Self:
         if self.scores and self.best_by not in {"", *self.scores}:
             raise ValueError(f"best_by: this task has {', '.join(self.scores)}")
@@ -105,6 +116,10 @@ class TaskSettings(JobSettings):
         if self.strategy in {"fedprox", "scaffold"}:
             raise ValueError(f"engine: {self.strategy} needs packed or eigen")
         return self
+
+    @classmethod
+    def asks_for_version_1(cls, values: Mapping[str, Any]) -> bool:
+        return str(values.get("task_version")) == "1"
 
     def require_complete(self) -> None:
         """Raise if a setting that `simulate` would infer from the data is missing."""

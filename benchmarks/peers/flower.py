@@ -19,6 +19,7 @@ import tomlkit
 
 from benchmarks.peers.sealing import SAMPLES, by_seal
 from benchmarks.support.federation import Bench, bench
+from benchmarks.support.networks import TABLE_5_5
 from fedmore.system.address import free_loopback_address, is_listening
 from site_agent.training.trainer import build_model
 from tasks.registry import load_task
@@ -74,9 +75,7 @@ def _cpu_seconds(running: Bench) -> dict[str, float]:
 
 
 def main() -> None:
-    models = [
-        build_model(load_task({"task": "angiography", "seed": s})) for s in range(len(SAMPLES))
-    ]
+    models = [build_model(load_task({**TABLE_5_5, "seed": s})) for s in range(len(SAMPLES))]
     layers = [[weight.numpy() for weight in model.state_dict().values()] for model in models]
     updates = [np.concatenate([layer.ravel() for layer in own]) for own in layers]
     exact = np.average(updates, 0, SAMPLES)

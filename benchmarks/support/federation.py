@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from benchmarks.support import ballast
+from benchmarks.support.networks import TABLE_5_5
 from fedmore.operator import Operator
 from fedmore.protocol.status import JobReport, State
 from fedmore.simulation.federation import LocalFederation
@@ -30,7 +31,7 @@ class Bench:
     task: str
 
     def submit(self, **settings: Any) -> str:
-        values = {"task": self.task, "quorum": len(self.federation.sites), **settings}
+        values = {**TABLE_5_5, "task": self.task, "quorum": len(self.federation.sites), **settings}
         return self.operator.submit(resolve_settings(values))
 
     def follow(self, pause: float = 1.0, **settings: Any) -> Iterator[JobReport]:

@@ -2,9 +2,12 @@
 
 from torch import nn
 
-from tasks.angiography.model import Network
 from tasks.angiography.task import Angiography
+from tasks.angiography.thesis import Network
 from tasks.nn.channels_last import with_channels_last
+
+TABLE_5_5 = {"task": "angiography", "network": "thesis"}
+"""The job of every benchmark that needs a federation. Any framework can run its network."""
 
 
 class Listed(nn.Sequential):

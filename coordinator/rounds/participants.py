@@ -220,7 +220,9 @@ class Participants:
                 self._backoff.forgive(site)
         if agents:
             keys = Counter(sorted(agent.key_fingerprint for agent in agents.values()))
-            if (commonest := keys.most_common(1)[0][0]) != self.key_fingerprint:
+            commonest, holders = keys.most_common(1)[0]
+            # In a tie the job keeps its key, so the site that has changed is the one that is told.
+            if holders > keys[self.key_fingerprint]:
                 self.key_fingerprint = commonest
                 self._ready.clear()
                 self._backoff.forgive(*self._backoff.declined)

@@ -1,5 +1,6 @@
 """Totals of image quality, for a model and the classical methods beside it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,7 +16,7 @@ DATA_RANGE_HU = 2000
 """The peak in PSNR and the range in SSIM, whatever an image holds."""
 
 METHODS = ("model", "fbp", "tv")
-SCORES = ("psnr", "ssim")
+SCORES = ("psnr", "ssim", "soft_tissue_hu")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +30,19 @@ class ReconstructionTotals(Totals):
     seconds: Array
 
     @classmethod
-    def count(cls, method: str, psnr: ArrayLike, ssim: ArrayLike, seconds: float) -> Self:
-        scores = np.stack([np.asarray(psnr, np.float64), np.asarray(ssim, np.float64)], axis=-1)
+    def count(
+        cls,
+        method: str,
+        psnr: ArrayLike,
+        ssim: ArrayLike,
+        seconds: float,
+        soft_tissue_hu: ArrayLike = np.nan,
+    ) -> Self:
+        scores = np.stack(np.broadcast_arrays(psnr, ssim, soft_tissue_hu), -1).astype(np.float64)
         chosen = np.array(METHODS) == method
         return cls(
             np.multiply.outer(chosen, ratios.of_patients(scores)),
-            np.multiply.outer(chosen, np.square(scores).sum(0)),
+            np.multiply.outer(chosen, np.nansum(np.square(scores), 0)),
             chosen * float(seconds),
         )
 
@@ -49,6 +57,13 @@ class ReconstructionTotals(Totals):
     def of_one_patient(self) -> Self:
         return replace(self, scores=ratios.of_one_patient(self.scores))
 
+    def patients_by_class(self) -> dict[str, int]:
+        return {SCORES[-1]: ratios.patients(self.scores[0, -1])}
+
+    def without(self, classes: Collection[str]) -> Self:
+        kept = np.array([name not in classes for name in SCORES])
+        return replace(self, scores=self.scores * kept[:, None], squares=self.squares * kept)
+
     def figures(self, min_samples: int = 1, min_cell: int = 1) -> Figures:
         named: dict[str, Array] = {}
         table: Metrics = {}
@@ -58,9 +73,12 @@ class ReconstructionTotals(Totals):
             for name, ratio, squares in zip(
                 SCORES, self.scores[index], self.squares[index], strict=True
             ):
+                # Only some slices may have soft tissue, and so fewer patients than the rest.
+                if name == SCORES[-1] and ratios.patients(ratio) < min_cell:
+                    continue
                 named[f"{method}_{name}".removeprefix("model_")] = ratio
-                row[f"{name}_mean"] = mean = ratio[ratios.TOTAL] / images
-                row[f"{name}_sd"] = max(squares / images - mean**2, 0) ** 0.5
+                row[f"{name}_mean"] = mean = ratio[ratios.TOTAL] / ratio[ratios.SAMPLES]
+                row[f"{name}_sd"] = max(squares / ratio[ratios.SAMPLES] - mean**2, 0) ** 0.5
             for name, value in (row | {"seconds": self.seconds[index] / images}).items():
                 table.setdefault(name, {})[method] = float(value)
         means = ratios.means(named)
@@ -69,7 +87,13 @@ class ReconstructionTotals(Totals):
         return Figures(
             metrics={**means, **loss, **counts, **table},
             ranking=Ranking(
-                headline=SCORES, better={"psnr": "higher", "ssim": "higher", "loss": "lower"}
+                headline=tuple(name for name in SCORES if name in means),
+                better={
+                    "psnr": "higher",
+                    "ssim": "higher",
+                    "soft_tissue_hu": "lower",
+                    "loss": "lower",
+                },
             ),
             intervals=defined({name: ratios.mean_interval(r) for name, r in named.items()}),
             titles={"psnr_mean": "By method"},

@@ -200,7 +200,7 @@ class Worker:
         model = EncryptedModel(job.task, job.key, start, self.device, seed, strategy.program())
         trained = model.train(self._guard(batches), parent.round / job.task.settings.rounds)
         fewest = prepared.settings.min_samples
-        trained |= trainer.tuned(job.task, model.infer, prepared.dataset, fewest)
+        trained |= trainer.tuned(job.task, model.infer, prepared.dataset, fewest, number)
         self._metrics.note_training(time.monotonic() - began)
         update, own = strategy.contribute(shared, trained)
         job.kept.hold_back(number, own, strategy.own_rounds_kept)

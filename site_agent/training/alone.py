@@ -36,7 +36,7 @@ def train_alone(
         model = EncryptedModel(task, key, weights, device, seed)
         batches = guard(trainer.training_batches(task, data, seed))
         weights = model.train(batches, progress=(number - 1) / settings.rounds)
-        weights |= trainer.tuned(task, model.infer, data, fewest)
+        weights |= trainer.tuned(task, model.infer, data, fewest, number)
         if settings.chosen_by and settings.evaluates_after(number) and data.count("validation"):
             parts = scoring.score(task, model.infer, data, "validation")
             figures = scoring.pooled(parts).figures()

@@ -55,21 +55,17 @@ def augmented(task: Task[Any], samples: Iterable[Tensors], random: Generator) ->
     return task.augment_batch(batch, random)
 
 
-def tuned(task: Task[Any], infer: Infer, dataset: Samples, fewest: int) -> Tensors:
+def tuned(task: Task[Any], infer: Infer, data: Samples, fewest: int, round_number: int) -> Tensors:
     """What the task sets from validation data, or from training data where that is too little."""
-    if not task.settings.local_epochs:
+    if not (task.settings.local_epochs and task.tunes_after(round_number)):
         return {}
-    split: Split = "validation" if len(set(dataset.patients("validation"))) >= fewest else "train"
+    split: Split = "validation" if len(set(data.patients("validation"))) >= fewest else "train"
 
-    def batches() -> Iterator[Tensors]:
-        order = np.arange(count := dataset.count(split))
-        if rows := dataset.stacked(split):
-            yield from _batches_of(rows, order, _ROWS_AT_A_TIME)
-        else:
-            groups = even_groups(dataset.samples(split, order), count, task.batch_size_for(count))
-            yield from map(task.collate, groups)
+    def samples() -> Iterator[Tensors]:
+        order, rows = np.arange(data.count(split)), data.stacked(split)
+        yield from _batches_of(rows, order, _ROWS_AT_A_TIME) if rows else data.samples(split, order)
 
-    return task.tune(infer, batches())
+    return task.tune(infer, samples())
 
 
 def _batches_of(rows: Tensors, order: NDArray[np.int64], size: int) -> Iterator[Tensors]:

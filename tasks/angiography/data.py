@@ -8,10 +8,11 @@ import torch
 from pydicom import Dataset
 from scipy import ndimage
 from torch import Tensor
+from torch.nn import functional
 
 from tasks.angiography.field import Mask, cut_out, resize_mask, within_borders, within_margins
-from tasks.angiography.model import SIDE
 from tasks.angiography.shutters import stated_field
+from tasks.angiography.thesis import SIDE
 from tasks.intake.decoding import Frame, UnfitError, reading
 from tasks.intake.images import resize
 from tasks.intake.images.frames import open_frames
@@ -32,8 +33,8 @@ _FAINTEST_LINES = 1e-5
 _EXPORT_AGAIN = "Export it again, or leave it out."
 
 
-def filled_frames(path: Path, most: int) -> Tensor:
-    """The frames that show the most contrast agent, best first, as (frames, 1, 256, 256)."""
+def filled_frames(path: Path, most: int, side: int = SIDE) -> Tensor:
+    """The frames that show the most contrast agent, best first, as (frames, 1, side, side)."""
     with reading(path):
         header, frames, field = _patient_in(path)
         exposed = _exposed(frames, field, 2 ** header.get("BitsStored", 8))
@@ -42,7 +43,8 @@ def filled_frames(path: Path, most: int) -> Tensor:
             frames.sort(key=lambda frame: _dark_lines(frame, field), reverse=True)
         _require_dark_vessels(frames[0], field)
     # Half precision is finer than an X-ray's noise, and lies on the cipher's grid.
-    return torch.from_numpy(np.stack(frames[:most])).unsqueeze(1).half()
+    best = torch.from_numpy(np.stack(frames[:most])).unsqueeze(1)
+    return functional.avg_pool2d(best, SIDE // side).half()
 
 
 def _patient_in(path: Path) -> tuple[Dataset, list[Frame], Mask]:

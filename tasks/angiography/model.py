@@ -1,54 +1,38 @@
-"""The network of Vizitiu 2020, Table 5.5."""
-
-from itertools import islice, pairwise
+"""The default network. It pools over the whole frame, so it cannot learn one hospital's framing."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tasks.nn.layered import initialise_for_sigmoids
+from tasks.nn.calibration import UNCALIBRATED
+from tasks.nn.novelty import no_moments
+from tasks.nn.resnet import RESNET18, Encoder
 
-SIDE = 256
+SIDE = 128
 
-_CHANNELS = (1, 4, 8, 16, 32)
-_HIDDEN = 64
-_DROPOUT = 0.25
+_SMALL = (32, 64, 128)
+_BACKGROUND = 16
+"""Shading that is coarser than this many pixels is taken out."""
 
 
-class Network(nn.Sequential):
-    """Takes standardised frames of shape (N, 1, 256, 256), and gives a logit for each."""
+class Classifier(nn.Module):
+    """Takes standardised frames of shape (N, 1, 128, 128), and gives a logit for each."""
 
-    def __init__(self) -> None:
-        layers: list[nn.Module] = []
-        for inputs, outputs in pairwise(_CHANNELS):
-            activation = nn.Tanh() if layers else nn.Sigmoid()
-            layers += [nn.Conv2d(inputs, outputs, 3, padding="same"), activation, nn.AvgPool2d(2)]
-        features = _CHANNELS[-1] * (SIDE // 2 ** (len(_CHANNELS) - 1)) ** 2
-        super().__init__(
-            *layers,
-            nn.Flatten(),
-            nn.Linear(features, _HIDDEN),
-            nn.Tanh(),
-            nn.Dropout(_DROPOUT),
-            nn.Linear(_HIDDEN, 1),
-        )
-        initialise_for_sigmoids(self)
+    def __init__(self, is_resnet18: bool) -> None:
+        super().__init__()
+        widths = RESNET18 if is_resnet18 else _SMALL
+        self.encoder = Encoder(1, widths)
+        self.head = nn.Linear(widths[-1], 1)
+        self.register_buffer("calibration", torch.tensor(UNCALIBRATED))
+        self.register_buffer("textures", no_moments())
 
     def forward(self, frames: Tensor) -> Tensor:
-        features = self._first_three_layers(frames)
-        for layer in islice(self, 3, None):
-            features = layer(features)
-        return features
+        logits: Tensor = self.head(self.encoder(_detail(frames))[-1].mean((2, 3)))
+        return logits
 
-    def _first_three_layers(self, frames: Tensor) -> Tensor:
-        """Convolution, sigmoid and pooling, rearranged since four channels leave vector units idle.
 
-        The four pixels of each pooling window become four groups of channels, which are averaged.
-        """
-        weight, bias = self.get_parameter("0.weight"), self.get_parameter("0.bias")
-        shifted = [functional.pad(weight, (x, 1 - x, y, 1 - y)) for y in (0, 1) for x in (0, 1)]
-        kernels = torch.cat(shifted).contiguous(memory_format=torch.channels_last)
-        frames = frames.to(memory_format=torch.channels_last)
-        pixels = functional.conv2d(frames, kernels, bias.repeat(4), stride=2, padding=1).sigmoid()
-        averaging = torch.eye(len(bias), dtype=bias.dtype, device=bias.device).repeat(4, 1) / 4
-        return (pixels.movedim(1, -1) @ averaging).movedim(-1, 1)
+def _detail(frames: Tensor) -> Tensor:
+    """Makers differ in how far they even out the lungs and the diaphragm. This does it for all."""
+    coarse = functional.avg_pool2d(frames, _BACKGROUND)
+    detail = frames - functional.interpolate(coarse, frames.shape[2:], mode="bilinear")
+    return detail / (detail.abs().mean((2, 3), keepdim=True) * 1.5 + 1e-3)

@@ -12,7 +12,8 @@ from torch import Tensor
 from fedmore.errors import FedmoreError
 from tasks.base import Tensors, TrainedModel
 from tasks.catalogue import Catalogue, Split
-from tasks.ct.baselines import Method, tune_baselines
+from tasks.ct.baselines import Method, few_enough, tune_baselines
+from tasks.ct.data import fitted_images
 from tasks.ct.quality import psnr
 from tasks.ct.task import Ct, as_method
 
@@ -55,7 +56,8 @@ def reconstruct_by_each(
             f"{data} needs test slices, and others to tune FBP and TV on.",
             "Give the site's whole data. 'fedmore data check ct' shows its splits.",
         )
-    methods = tune_baselines(*first.scanned(tuning), first.settings.geometry) | learned
+    geometry = first.settings.geometry
+    methods = tune_baselines(*first.scanned(few_enough(tuning, geometry)), geometry) | learned
     sinograms, images = first.scanned(chosen)
     made = {
         n: torch.cat([method(one) for one in sinograms.split(1)]) for n, method in methods.items()
@@ -80,15 +82,16 @@ def draw_comparison(images: dict[str, Tensor]) -> Figure:
 
 def _spread(task: Ct, catalogue: Catalogue, split: Split, count: int) -> list[Tensors]:
     """Slices from as many patients as there are."""
-    by_patient: dict[str, list[Tensors]] = {}
+    by_patient: dict[str, list[Tensor]] = {}
     for record in catalogue.records:
         if record.split == split:
-            by_patient.setdefault(record.patient, []).extend(task.prepare(record))
+            images = fitted_images(record.path, task.settings.geometry)
+            by_patient.setdefault(record.patient, []).extend(images)
     ranked = [
-        (rank, sample)
-        for samples in by_patient.values()
-        for rank, sample in zip(
-            np.random.default_rng(0).permutation(len(samples)), samples, strict=True
+        (rank, image)
+        for images in by_patient.values()
+        for rank, image in zip(
+            np.random.default_rng(0).permutation(len(images)), images, strict=True
         )
     ]
-    return [sample for _, sample in sorted(ranked, key=lambda pair: pair[0])[:count]]
+    return [{"image": image} for _, image in sorted(ranked, key=lambda pair: pair[0])[:count]]

@@ -30,6 +30,7 @@ from tasks.intake.images.series import group_series, in_order
 Volume = Path | list[DicomFile]
 """A file that stands alone, or a series."""
 
+_OTHER_DOSE = 3
 _LINE_INTEGRALS = (-1, 30)
 """e^-30 of the photons is none, and noise cannot bring e times those that were sent."""
 
@@ -87,11 +88,12 @@ def _reconstruct(
         if _is_sinogram(first)
         else _simulate(volume, settings)
     )
-    slices, planes, headers, scores = [], [], [], []
+    slices, planes, headers, scores, doses = [], [], [], [], []
     for scan in scans:
         image = method(scan.sinogram[None])
         slices.append(((image[0, 0] - 1) * 1000).round().clamp(-1024, 2**15 - 1).short().numpy())
         planes.append(scan.plane)
+        doses += [dose.photons_in(scan.sinogram)] if scan.reference is None else []
         headers.append(scan.header)
         scores += [] if scan.reference is None else psnr(image, scan.reference[None]).tolist()
 
@@ -111,7 +113,15 @@ def _reconstruct(
         target = unused_path(output.folder, name, "")
         write_series(target, np.stack(slices), planes, headers, description)
     score = float(np.mean(scores)) if scores else None
-    return {"path": str(source), "output": str(target), "slices": len(slices), "psnr": score}
+    row = {"path": str(source), "output": str(target), "slices": len(slices), "psnr": score}
+    return row | {"caution": _other_dose(doses, settings.photons)}
+
+
+def _other_dose(doses: list[float], trained: float) -> str | None:
+    if not doses or 1 / _OTHER_DOSE < (found := float(np.median(doses))) / trained < _OTHER_DOSE:
+        return None
+    noise = "no noise" if np.isinf(found) else f"the noise of about {found:,.0f} photons a ray"
+    return f"it has {noise}, and the model was trained on {trained:,.0f} photons"
 
 
 def _simulate(volume: Volume, settings: CtSettings) -> Iterator[_Scan]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +15,30 @@ from torch.optim import Optimizer
 from fedmore.totals import ReconstructionTotals, pool
 from tasks.base import DEFAULT_OUTPUT, Infer, Output, Prediction, Score, Task, Tensors
 from tasks.catalogue import Catalogue, Record
-from tasks.ct.baselines import Method, tune_baselines
+from tasks.ct.baselines import Method, few_enough, tune_baselines
 from tasks.ct.data import fitted_images
 from tasks.ct.listing import scan_slices
 from tasks.ct.model import adversarial
 from tasks.ct.model.primal_dual import PrimalDual
+from tasks.ct.model.refinement import Refinement, patch_loss
 from tasks.ct.model.simple import Direct, FbpUnet, LearnedFilter
 from tasks.ct.operators import dose
 from tasks.ct.predict import reconstruct_files
-from tasks.ct.quality import psnr, ssim
+from tasks.ct.quality import psnr, soft_tissue_error, ssim
+from tasks.ct.samples import cut_patches, sample_of, scanned_afresh
 from tasks.ct.settings import CtSettings
 from tasks.ct.synthetic import write_phantoms
 from tasks.nn.channels_last import with_channels_last
-from tasks.nn.vgg import require_weights
+from tasks.nn.pretrained import require_weights
 
 
 class Ct(Task[CtSettings]):
     independent_records = True
     synthetic_samples = 120
+
+    def __init__(self, settings: CtSettings) -> None:
+        super().__init__(settings)
+        self.gains_from_bfloat16 = settings.learns_on_patches
 
     def require_resources(self) -> None:
         if self.settings.method == "pd-wgan":
@@ -41,17 +48,21 @@ class Ct(Task[CtSettings]):
         return scan_slices(path)
 
     def preparation(self) -> dict[str, Any]:
-        return {"reader": 2, **self.settings.model_dump(include={"size", "field_mm"})}
+        settings = self.settings
+        first = [settings.photons, settings.cut_off] if settings.learns_on_patches else None
+        return {"reader": 3, **asdict(settings.geometry), "first": first}
 
     def prepare(self, record: Record) -> Iterator[Tensors]:
-        return ({"image": image} for image in fitted_images(record.path, self.settings.geometry))
+        images = fitted_images(record.path, self.settings.geometry)
+        return (sample_of(image, self.settings) for image in images)
 
     def augment(self, sample: Tensors, random: Generator) -> Tensors:
-        """Turn or mirror the slice, and scan it with fresh noise."""
-        image = sample["image"].rot90(int(random.integers(4)), (1, 2))
-        image = (image.flip(2) if random.random() < 0.5 else image).contiguous()
-        sinogram = dose.scan(image, self.settings.geometry, self.settings.photons, random)
-        return {"image": image, "sinogram": sinogram}
+        if self.settings.learns_on_patches:
+            return cut_patches(sample, self.settings, random)
+        return scanned_afresh(sample, self.settings.photons, random)
+
+    def collate(self, samples: Sequence[Tensors]) -> Tensors:
+        return {name: torch.cat([sample[name] for sample in samples]) for name in samples[0]}
 
     def synthesise(self, folder: Path, samples: int, seed: int) -> None:
         write_phantoms(folder, samples, seed)
@@ -65,6 +76,8 @@ class Ct(Task[CtSettings]):
     def _build_generator(self) -> nn.Module:
         settings, geometry = self.settings, self.settings.geometry
         match settings.method:
+            case "refine":
+                return Refinement(geometry, settings.photons, settings.cut_off, settings.width)
             case "unet":
                 return FbpUnet(geometry, settings.cut_off, settings.width)
             case "filter":
@@ -77,12 +90,17 @@ class Ct(Task[CtSettings]):
 
     def build_optimisers(self, model: nn.Module, progress: float) -> Sequence[Optimizer]:
         rate, betas = self.learning_rate(progress), {"generator": (0.9, 0.99), "critic": (0.5, 0.9)}
+        if isinstance(generator := model.get_submodule("generator"), Refinement):
+            return generator.optimisers(rate)
         return [
             torch.optim.Adam(part.parameters(), rate, betas[name], fused=True)
             for name, part in model.named_children()
         ]
 
     def loss(self, model: nn.Module, batch: Tensors) -> Tensor:
+        if self.settings.learns_on_patches:
+            made = self.separable_network(model)(batch["first"])
+            return patch_loss(made, batch["image"], self.settings.patches)
         return functional.mse_loss(self.infer(model, batch)["image"], batch["image"])
 
     def train_step(
@@ -90,7 +108,7 @@ class Ct(Task[CtSettings]):
     ) -> Tensor:
         if self.settings.method != "pd-wgan":
             loss = self.backward(model, batch)
-            _clipped_step(optimisers[0])
+            _clipped_step(*optimisers)
             return loss
         mixed, real = self.precision(batch), batch["image"]
         critic = model.get_submodule("critic")
@@ -108,14 +126,16 @@ class Ct(Task[CtSettings]):
         return loss
 
     def separable_network(self, model: nn.Module) -> nn.Module:
-        return model.get_submodule("generator")
+        return model.get_submodule(
+            "generator.unet" if self.settings.learns_on_patches else "generator"
+        )
 
     def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
         return {"image": model.get_submodule("generator")(inputs["sinogram"])}
 
     def scanned(self, samples: Sequence[Tensors]) -> tuple[Tensor, Tensor]:
         """Their sinograms, with the noise that each always gets, and their images."""
-        settings, images = self.settings, self.collate(samples)["image"]
+        settings, images = self.settings, torch.stack([sample["image"] for sample in samples])
         return torch.stack(
             [dose.scan(i, settings.geometry, settings.photons) for i in images]
         ), images
@@ -126,7 +146,7 @@ class Ct(Task[CtSettings]):
     def baselines(self, tuning: Sequence[Tensors], device: torch.device) -> Score | None:
         if not self.settings.baselines:
             return None
-        sinograms, images = self.scanned(tuning)
+        sinograms, images = self.scanned(few_enough(tuning, self.settings.geometry))
         methods = tune_baselines(sinograms.to(device), images, self.settings.geometry)
         return lambda samples: pool(
             _score(name, method, sinogram.to(device), image)
@@ -150,13 +170,15 @@ def _backward(optimiser: Optimizer, loss: Tensor) -> None:
     loss.backward(inputs=optimiser.param_groups[0]["params"])
 
 
-def _clipped_step(optimiser: Optimizer) -> None:
-    nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], 1.0)
-    optimiser.step()
+def _clipped_step(*optimisers: Optimizer) -> None:
+    nn.utils.clip_grad_norm_([p for o in optimisers for p in o.param_groups[0]["params"]], 1.0)
+    for optimiser in optimisers:
+        optimiser.step()
 
 
 def _score(name: str, method: Method, sinograms: Tensor, images: Tensor) -> ReconstructionTotals:
     began = time.perf_counter()
     made = method(sinograms).cpu()
     seconds = time.perf_counter() - began
-    return ReconstructionTotals.count(name, psnr(made, images), ssim(made, images), seconds)
+    scores = psnr(made, images), ssim(made, images)
+    return ReconstructionTotals.count(name, *scores, seconds, soft_tissue_error(made, images))

@@ -40,17 +40,17 @@ def cut_patches(view: View, settings: DbtSettings, random: Generator) -> Tensors
     gain, offset = torch.from_numpy(random.uniform(-0.2, 0.2, (2, count, 1, 1, 1))).float()
     return {
         "slices": torch.addcmul(offset, images.add_(AIR), gain.exp()),
-        "target": target_at(view, points, indices, settings.stage),
+        "target": target_at(view, points, indices, settings.learns_outlines),
     }
 
 
-def target_at(view: View, points: Tensor, indices: NDArray[np.int64], stage: str) -> Tensor:
-    """Heat for the dbt stage. For the other, outlines, or else the ellipsoids that fill boxes."""
-    if stage == "mammogram" and view.outlines.size:
+def target_at(view: View, points: Tensor, indices: NDArray[np.int64], as_outlines: bool) -> Tensor:
+    """Heat; or outlines, which are the ellipsoids that fill the boxes where there is no mask."""
+    if as_outlines and view.outlines.size:
         return _sample(torch.from_numpy(view.outlines[indices, None]).float(), points, view)
     target = torch.zeros(points.shape[:-1])
     for centre, size in torch.from_numpy(view.masses).float():
-        if stage == "mammogram":
+        if as_outlines:
             target = target.maximum((2 * (points - centre) / size).square().sum(-1) <= 1)
         else:
             target = target.maximum(heat(points, centre, size))

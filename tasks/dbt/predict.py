@@ -24,6 +24,7 @@ from tasks.dbt.data.listing import entries_to_search
 from tasks.dbt.data.loading import view_of_stack
 from tasks.dbt.data.names import ViewName
 from tasks.dbt.data.stacks import open_stack
+from tasks.dbt.detection.confidence import Confidence
 from tasks.dbt.detection.findings import Finding, as_boxes
 from tasks.dbt.detection.matching import PlacedView
 from tasks.dbt.detection.reading import Reading, read_views
@@ -45,14 +46,23 @@ DBTEX_COLUMNS = (
 
 _TITLE_LETTERS = 50
 _NO_FINDING = dict.fromkeys(
-    ("score", "slice", "x", "y", "z", "width", "height", "depth", "o_clock", "nipple_mm")
+    ("score", "probability", "slice", *"xyz", "width", "height", "depth", "o_clock", "nipple_mm")
 )
 
 Row = dict[str, Any]
 
 
 class _FindingRow(dict[str, Any]):
-    brief_columns = ("path", "view", "score", "slice", "o_clock", "nipple_mm", "picture")
+    brief_columns = (
+        "path",
+        "view",
+        "score",
+        "probability",
+        "slice",
+        "o_clock",
+        "nipple_mm",
+        "picture",
+    )
     """Those that are printed as text, since all are too many for a table."""
 
 
@@ -95,15 +105,19 @@ def _search_study(
         except FedmoreError as error:
             yield Unusable(entry.path, str(error))
     readings = read_views([view for *_, view, _ in loaded], infer, settings)
+    confidence = Confidence.of(infer)
     names = _told_apart(orientation.name for *_, orientation in loaded)
-    for (entry, stack, _, orientation), reading, view in zip(loaded, readings, names, strict=True):
+    for (entry, stack, seen, orientation), reading, view in zip(
+        loaded, readings, names, strict=True
+    ):
         name = f"{entry.patient} {view}".strip()
         folder.mkdir(parents=True, exist_ok=True)
         picture = unused_path(folder, re.sub(r"[^\w-]+", "_", name)[:100], ".png")
         title = "\n".join([name, *textwrap.wrap(orientation.doubt, _TITLE_LETTERS)])
         draw_overlay(reading.placed, reading.findings, title).savefig(picture)
         is_measured = bool(stack.pixel_mm) and not orientation.doubt
-        described = [_describe(finding, reading, is_measured) for finding in reading.findings]
+        described = [_describe(f, reading, is_measured, confidence) for f in reading.findings]
+        caution = "; ".join(filter(None, (orientation.doubt, confidence.caution(seen))))
         for finding in described or [_NO_FINDING]:
             yield _FindingRow(
                 {
@@ -115,7 +129,7 @@ def _search_study(
                     **finding,
                     "two_views": reading.partner is not None,
                     "picture": str(picture),
-                    "caution": orientation.doubt or None,
+                    "caution": caution or None,
                 }
             )
 
@@ -131,7 +145,7 @@ def _told_apart(names: Iterable[ViewName]) -> Iterator[str]:
         yield str(name)
 
 
-def _describe(finding: Finding, reading: Reading, is_measured: bool) -> Row:
+def _describe(finding: Finding, reading: Reading, is_measured: bool, confidence: Confidence) -> Row:
     """In whole pixels and slices. DBTex takes z + depth / 2 as the number of the central slice."""
     placed, view = reading.placed, reading.placed.view
     centre, size = view.in_source(as_boxes([finding]))[0]
@@ -141,6 +155,7 @@ def _describe(finding: Finding, reading: Reading, is_measured: bool) -> Row:
     depth, height, width = map(int, size)
     return {
         "score": round(finding.score, 4),
+        "probability": confidence.probability(finding.score),
         "slice": round(centre[0]),
         "x": x,
         "y": y,

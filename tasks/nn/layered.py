@@ -1,6 +1,5 @@
 """Tasks whose model is a plain sequence of layers, which the matrix engine can run too."""
 
-from abc import abstractmethod
 from typing import TypeVar
 
 import torch
@@ -17,9 +16,6 @@ class LayeredTask(Task[Settings]):
     """A sample has an `input` and a `target`, and inference gives an `output`."""
 
     criterion: nn.Module
-
-    @abstractmethod
-    def build_model(self) -> nn.Sequential: ...
 
     def loss(self, model: nn.Module, batch: Tensors) -> Tensor:
         output = _run(model, batch["input"])

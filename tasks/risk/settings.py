@@ -1,4 +1,5 @@
 from collections.abc import Collection
+from types import MappingProxyType
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -61,6 +62,7 @@ class RiskSettings(TaskSettings):
     question_settings = (*carry_over[:3], "columns", "categories", "zero_is_missing", "threshold")
     site_settings = ("patient", "missing", "measured")
     oldest_version = 1
+    in_version_1 = MappingProxyType({"strategy": "fedavg"})
 
     task_version: int = 2
     rounds: Rounds = 30
@@ -113,13 +115,6 @@ class RiskSettings(TaskSettings):
     @property
     def declared_columns(self) -> set[str]:
         return {*self.missing, *self.measured} - {_EVERY_COLUMN}
-
-    @model_validator(mode="after")
-    def _first_jobs_keep_their_strategy(self) -> Self:
-        # They were stored without one. It stays unset, since their digest is of what is set.
-        if self.task_version == 1 and "strategy" not in self.model_fields_set:
-            vars(self)["strategy"] = "fedavg"
-        return self
 
     @model_validator(mode="after")
     def _columns_agree(self) -> Self:

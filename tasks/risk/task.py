@@ -1,6 +1,6 @@
 """The risk task."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -109,13 +109,13 @@ class Risk(Task[RiskSettings]):
         logits = model(*(inputs[name] for name in _INPUTS))
         return {"logit": logits, "spreads": spreads, "threshold": threshold}
 
-    def tune(self, infer: Infer, batches: Iterable[Tensors]) -> Tensors:
+    def tune(self, infer: Infer, samples: Iterator[Tensors]) -> Tensors:
         """A cut at the mean of calibrated risks gives the most sensitivity plus specificity."""
         if self.settings.task_version == 1:
             return {}
         if self.settings.threshold:
             return {"threshold": torch.tensor([self.settings.threshold])}
-        logits = torch.cat([infer({n: batch[n] for n in _INPUTS})["logit"] for batch in batches])
+        logits = torch.cat([infer({n: rows[n] for n in _INPUTS})["logit"] for rows in samples])
         return {"threshold": logits.sigmoid().mean(0)}
 
     def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> RiskTotals:

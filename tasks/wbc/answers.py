@@ -6,22 +6,26 @@ from typing import Any
 import numpy as np
 
 from tasks.intake.table_records import identify
-from tasks.wbc.data import HEART_RATE, Case
+from tasks.wbc.data import HEART_RATE, WEDGE, Case
 from tasks.wbc.physiology.circulation import Array
+from tasks.wbc.physiology.filling import usual_filling
 from tasks.wbc.physiology.personalisation import personalise
 from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
 
 NO_FIT = "beyond the model: no circulation of this kind gives these measurements"
 
 _TOLERATED_GAP = 0.05
+_HIGHEST_NORMAL_MMHG = 15
+"""Above it, a pulmonary diastolic pressure may be the left heart's doing or the lungs'."""
 
 
-def fit_cases(cases: Sequence[Case]) -> Iterator[Array | str]:
+def fit_cases(cases: Sequence[Case], with_filling: bool = True) -> Iterator[Array | str]:
     """For each, its measures at the model's heart rate, or why it has none."""
-    possible = [case.at_model_rate(MEASUREMENTS) for case in cases if not case.problem()]
+    possible = [case for case in cases if not case.problem()]
     fits: Iterator[tuple[bool, Array]] = iter(())
     if possible:
-        patients = personalise(np.array(possible))
+        filling = np.array([case.filling for case in possible]) if with_filling else np.nan
+        patients = personalise(np.array([c.at_model_rate(MEASUREMENTS) for c in possible]), filling)
         fits = zip(patients.fitted, patients.measures(), strict=True)
     for case in cases:
         if problem := case.problem():
@@ -43,7 +47,17 @@ def result_row(case: Case, answer: Array | str, fit: Array | str | None = None) 
         worst = f"{MEASURES[gaps.argmax()]} is {gaps.max():.0%} from what personalisation gives"
         cautions.append(f"the network has not learned such patients well: {worst}")
     if HEART_RATE not in case.values:
-        cautions.append(f"there is no {HEART_RATE}, so {case.heart_rate:g} is assumed")
+        cautions.append(
+            f"there is no {HEART_RATE}, so resistances are left out, "
+            f"and the rest is for a rate of {case.heart_rate:g}"
+        )
+    diastolic = case.values["pulmonary_diastolic_mmhg"]
+    if np.isnan(case.filling[0]) and diastolic > _HIGHEST_NORMAL_MMHG:
+        assumed = usual_filling(np.array([diastolic]))[0, 0]
+        cautions.append(
+            f"there is no {WEDGE}, so the pulmonary measures rest on an assumed {assumed:.0f}, "
+            "which may be far off at such a pulmonary pressure"
+        )
     return {
         **row,
         **case.at_own_rate(answer),

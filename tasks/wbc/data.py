@@ -18,6 +18,7 @@ from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES, MODEL_HEART_
 
 HEART_RATE = "heart_rate_bpm"
 RV_ESV = "rv_esv_ml"
+WEDGE, LEFT_ATRIAL, RIGHT_ATRIAL = "wedge_mmhg", "left_atrial_mmhg", "right_atrial_mmhg"
 
 POSSIBLE = {
     "aortic_systolic_mmhg": (40, 320),
@@ -31,14 +32,25 @@ POSSIBLE = {
     "lv_esv_ml": (3, 750),
     RV_ESV: (3, 750),
     HEART_RATE: (25, 220),
+    WEDGE: (0, 60),
+    LEFT_ATRIAL: (0, 60),
+    RIGHT_ATRIAL: (-5, 45),
 }
 
-_LIKE_A_HEART_RATE = re.compile(r"^(hr|pulse)$|(heart|pulse)_?rate|bpm")
+_OTHER_NAMES = {
+    HEART_RATE: r"^(hr|pulse)$|(heart|pulse)_?rate|bpm",
+    WEDGE: r"wedge|occlusion_pressure|(^|_)m?(pcwp?|pawp|paop|pcp|pwp)(_|$)",
+    LEFT_ATRIAL: r"(left_atri[a-z]+|(^|_)la)_(mean|pressure|mm_?hg)|(^|_)m?lap(_|$)",
+    RIGHT_ATRIAL: r"(right_atri[a-z]+|(^|_)ra|central_venous)_(mean|pressure|mm_?hg)"
+    r"|(^|_)m?(rap|cvp)(_|$)",
+}
 _STROKE_MISMATCH = 0.2
 _ORDERED = (
     ("aortic_diastolic_mmhg", "aortic_systolic_mmhg"),
     ("pulmonary_diastolic_mmhg", "pulmonary_systolic_mmhg"),
     ("lv_esv_ml", "lv_edv_ml"),
+    (WEDGE, "pulmonary_systolic_mmhg"),
+    (LEFT_ATRIAL, "pulmonary_systolic_mmhg"),
 )
 
 
@@ -52,13 +64,23 @@ class Case:
     def heart_rate(self) -> float:
         return self.values.get(HEART_RATE, MODEL_HEART_RATE)
 
+    @property
+    def filling(self) -> Array:
+        """Its wedge and right atrial pressure, with NaN for one that was not measured."""
+        left = self.values.get(WEDGE, self.values.get(LEFT_ATRIAL, np.nan))
+        return np.array([left, self.values.get(RIGHT_ATRIAL, np.nan)])
+
     def at_model_rate(self, names: tuple[str, ...]) -> Array:
         given: Array = np.array([self.values[name] for name in names])
         return given / time_scale(names, self.heart_rate)
 
-    def at_own_rate(self, measures: Array) -> dict[str, float]:
-        scaled = measures * time_scale(MEASURES, self.heart_rate)
-        return dict(zip(MEASURES, scaled.tolist(), strict=True))
+    def at_own_rate(self, measures: Array) -> dict[str, float | None]:
+        """With no rate there is no flow, and so no resistance."""
+        scaled = (measures * time_scale(MEASURES, self.heart_rate)).tolist()
+        return {
+            name: value if HEART_RATE in self.values or "resistance" not in name else None
+            for name, value in zip(MEASURES, scaled, strict=True)
+        }
 
     def problem(self) -> str | None:
         needed = (*MEASUREMENTS, *({HEART_RATE} & self.row.cells.keys()))
@@ -72,7 +94,7 @@ class Case:
             if not low <= values.get(name, low) <= high:
                 yield f"{name} is {values[name]:g}, outside {low} to {high}; check its unit"
         for lower, higher in _ORDERED:
-            if values[lower] >= values[higher]:
+            if values.get(lower, 0) >= values[higher]:
                 yield f"{lower} is not below {higher}"
         stroke = values["lv_edv_ml"] - values["lv_esv_ml"]
         if values["rv_edv_ml"] <= stroke:
@@ -99,7 +121,7 @@ def cases_in(paths: Sequence[Path], also: Sequence[str] = ()) -> tuple[list[Case
     def of_table(path: Path) -> Iterator[Case | Skipped]:
         numbers = Numbers(table := read_table(path, MEASUREMENTS))
         names = [name for name in (*POSSIBLE, *also) if name in table.columns]
-        _refuse_other_heart_rates(table)
+        _refuse_other_names(table)
         yield from unused_columns(table, (*POSSIBLE, *MEASURES))
         for row in table.rows:
             yield from or_unusable(path, of_row(row, numbers, names))
@@ -115,8 +137,12 @@ def cases_in(paths: Sequence[Path], also: Sequence[str] = ()) -> tuple[list[Case
     return [entry for entry in found if isinstance(entry, Case)], others
 
 
-def _refuse_other_heart_rates(table: Table) -> None:
-    """Passing over such a column would give every patient the default rate."""
-    for name in set(table.columns) - {HEART_RATE}:
-        if HEART_RATE not in table.columns and _LIKE_A_HEART_RATE.search(name):
-            raise FedmoreError(f"{table.path} has a column {name}.", f"Call it {HEART_RATE}.")
+def _refuse_other_names(table: Table) -> None:
+    """Passing over such a column would put an assumption in place of a measurement."""
+    for wanted, pattern in _OTHER_NAMES.items():
+        for name in table.columns:
+            if wanted not in table.columns and re.search(pattern, name):
+                raise FedmoreError(
+                    f"{table.path} has a column {name}.",
+                    f"Call it {wanted} if it holds that, and otherwise leave it out.",
+                )

@@ -17,7 +17,8 @@ _SIDES = (("Left ventricle", "#b2182b"), ("Right ventricle", "#2166ac"))
 
 def draw_loops(case: Case) -> Figure:
     problem = case.problem()
-    if problem or not (patient := personalise(case.at_model_rate(MEASUREMENTS)[None])).fitted[0]:
+    patient = None if problem else personalise(case.at_model_rate(MEASUREMENTS)[None], case.filling)
+    if not (patient and patient.fitted[0]):
         raise FedmoreError(f"{case.row.place} is {problem or NO_FIT}.", "Check its values.")
     _, trace = beat(patient.sides, patient.volumes)
     figure = Figure(figsize=(9, 4), layout="constrained")

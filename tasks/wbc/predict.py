@@ -11,20 +11,24 @@ from tasks.wbc.data import Case, cases_in
 from tasks.wbc.model import logarithms
 from tasks.wbc.physiology.circulation import Array
 from tasks.wbc.physiology.quantities import MEASUREMENTS, time_scale
+from tasks.wbc.scale import Scale
 
 _FURTHEST = 6.5
 """The Mahalanobis distance past which a combination counts as unseen. 3 is usual for nine."""
 
 
-def predict(infer: Infer, paths: Sequence[Path]) -> Iterator[Prediction]:
+def predict(infer: Infer, scale: Scale, paths: Sequence[Path]) -> Iterator[Prediction]:
     cases, others = cases_in(paths)
     yield from others
     # Errors grow steeply at the edge of the training data, where no test of range finds them.
     for case, fit in zip(cases, fit_cases(cases), strict=True):
-        yield result_row(case, case.problem() or _answer(infer, case), fit)
+        # The network has no input for a filling pressure, and would pass over a measured one.
+        by_network = np.isnan(case.filling).all() and not case.problem()
+        row = result_row(case, _answer(infer, scale, case) if by_network else fit, fit)
+        yield row | {"answered_by": "network" if by_network else "personalisation"}
 
 
-def _answer(infer: Infer, case: Case) -> Array | str:
+def _answer(infer: Infer, scale: Scale, case: Case) -> Array | str:
     inputs = logarithms(case.at_model_rate(MEASUREMENTS))
     result = infer({"input": inputs[None]})
     lowest, highest = result["range"].exp().numpy() * time_scale(MEASUREMENTS, case.heart_rate)
@@ -36,4 +40,4 @@ def _answer(infer: Infer, case: Case) -> Array | str:
     if unseen or result["distance"] > _FURTHEST:
         reason = unseen[0] if unseen else "it saw no such combination"
         return f"outside what the model was trained on: {reason}; try 'fedmore wbc personalise'"
-    return np.asarray(result["output"][0].double().exp())
+    return np.asarray(scale.to_measures(inputs[None], result["output"])[0])

@@ -21,8 +21,10 @@ from tasks.wbc import model as wbc_model
 from tasks.wbc.answers import fit_cases
 from tasks.wbc.data import POSSIBLE, Case, read_cases
 from tasks.wbc.model import logarithms
+from tasks.wbc.physiology.circulation import Array
 from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
 from tasks.wbc.predict import predict
+from tasks.wbc.scale import Scale
 from tasks.wbc.settings import WbcSettings
 from tasks.wbc.synthetic import write_patients
 
@@ -40,7 +42,7 @@ class Wbc(LayeredTask[WbcSettings]):
         cases = [case for case in cases if case.row.table in cohort.tables]
         named = cohort_patients(cohort, self.settings.patient)
         starts = dict(zip(cohort.tables, cohort.starts.tolist(), strict=False))
-        fits = fit_cases([case for case in cases if not _has_measures(case)])
+        fits = fit_cases([case for case in cases if not _has_measures(case)], with_filling=False)
         rows = []
         for case in cases:
             known = _has_measures(case)
@@ -59,11 +61,11 @@ class Wbc(LayeredTask[WbcSettings]):
         return replace(catalogue, columns=tuple(summarise(column, False) for column in used))
 
     def prepare_together(self, records: Sequence[Record]) -> Tensors:
-        parts = {"input": MEASUREMENTS, "target": MEASURES}
-        return {
-            part: logarithms(np.array([[r.fields[name] for name in names] for r in records], float))
-            for part, names in parts.items()
-        }
+        inputs, measures = (
+            logarithms(np.array([[r.fields[name] for name in names] for r in records], float))
+            for names in (MEASUREMENTS, MEASURES)
+        )
+        return {"input": inputs, "target": self._scale.to_target(inputs, measures)}
 
     def prepare(self, record: Record) -> Iterator[Tensors]:
         yield {name: rows[0] for name, rows in self.prepare_together([record]).items()}
@@ -93,17 +95,26 @@ class Wbc(LayeredTask[WbcSettings]):
         batch = self.collate(samples)
         output, target = infer({"input": batch["input"]})["output"], batch["target"]
         loss = self.criterion(output, target).item()
-        return RegressionTotals.count(MEASURES, output.double().exp(), target.double().exp(), loss)
+        return RegressionTotals.count(MEASURES, *self._as_measures(batch, output), loss)
 
     def draw_cases(self, infer: Infer, samples: Iterable[Tensors]) -> "Figure":
         """A point for each sample. It is drawn at a site or in a simulation, and never sent."""
         from tasks.wbc.plots import draw_scatter
 
         batch = self.collate(list(samples))
-        return draw_scatter(infer(batch)["output"].exp().numpy(), batch["target"].exp().numpy())
+        return draw_scatter(*self._as_measures(batch, infer(batch)["output"]))
 
     def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[Prediction]:
-        return predict(infer, paths)
+        return predict(infer, self._scale, paths)
+
+    @property
+    def _scale(self) -> Scale:
+        return Scale(is_relative=self.settings.task_version > 1)
+
+    def _as_measures(self, batch: Tensors, output: Tensor) -> tuple[Array, Array]:
+        """The network's, and the true ones."""
+        scale, inputs = self._scale, batch["input"]
+        return scale.to_measures(inputs, output), scale.to_measures(inputs, batch["target"])
 
 
 def _has_measures(case: Case) -> bool:

@@ -13,7 +13,7 @@ BONE_AT = np.array([-40.0, 70.0])
 
 
 def untrained_model(**settings):
-    """With the default method, it gives FBP."""
+    """As Learned Primal-Dual, it gives FBP."""
     task = load_task({**SMALL, **settings})
     origin = Aggregate(round=1, identity="0" * 64)
     provenance = Provenance(

@@ -12,7 +12,7 @@ from tasks.dbt.data.names import ViewName
 from tasks.dbt.synthetic.writing import Acquisition, write_volume
 from tasks.registry import load_task, resolve_settings
 
-SETTINGS = resolve_settings({"task": "dbt"})
+SETTINGS = resolve_settings({"task": "dbt", "pixel_mm": 1})
 SMALL = {"width": 2, "pixel_mm": 3, "slice_mm": 8, "patch": 32, "local_epochs": 1}
 BOX_HEADER = ["PatientID", "StudyUID", "View", "Slice", "X", "Y", "Width", "Height"]
 
@@ -54,7 +54,7 @@ def save_table(path, header, *rows):
 
 
 def views_in(path, **settings):
-    task = load_task({"task": "dbt", **settings})
+    task = load_task({"task": "dbt", "pixel_mm": 1, **settings})
     return [load_view(Entry.from_record(r), task.settings)[0] for r in task.scan(path).records]
 
 

@@ -7,6 +7,7 @@ from torch.nn import functional
 from tasks.angiography.settings import AngiographySettings
 from tasks.angiography.task import Angiography
 from tasks.base import Task
+from tasks.nn.layered import LayeredTask
 
 
 class Network(nn.Module):
@@ -31,6 +32,8 @@ class Network(nn.Module):
 class FineTuning(Angiography, Task[AngiographySettings]):
     def build_model(self):
         return Network()
+
+    infer, tune = LayeredTask.infer, Task.tune
 
 
 def install(folder):

@@ -12,9 +12,11 @@ TASKS = {
     **{name: {"task": name} for name in ("angiography", "mnist", "risk", "wbc")},
     **{
         f"ct {method}": {**ct.SMALL, "method": method}
-        for method in ("pd", "unet", "filter", "direct")
+        for method in ("refine", "pd", "unet", "filter", "direct")
     },
-    "dbt": {"task": "dbt", **dbt.SMALL},
+    "angiography thesis": {"task": "angiography", "network": "thesis"},
+    "dbt": {"task": "dbt", **dbt.SMALL, "network": "resnet"},
+    "dbt thesis": {"task": "dbt", **dbt.SMALL},
 }
 
 

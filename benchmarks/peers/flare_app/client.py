@@ -23,7 +23,10 @@ def main(folder: Path, network: str, tuned: int) -> None:
     flare.init()
     if tuned:
         allocator.keep_freed_memory()
-    site, settings = flare.get_site_name(), AngiographySettings(task="angiography")
+    site, settings = (
+        flare.get_site_name(),
+        AngiographySettings(task="angiography", network="thesis"),
+    )
     data, model = load_file(folder / f"{site}.safetensors"), resolve_name(network)()
     count, random = len(data["input"]), np.random.default_rng(0)
     is_mixed = bool(tuned) and has_bfloat16(torch.device("cpu"))

@@ -91,10 +91,10 @@ def synth(
 
 @app.command()
 def weights(
-    name: Annotated[str, typer.Argument(help="vgg16 or vgg19.")],
+    name: Annotated[str, typer.Argument(help="resnet18, vgg16 or vgg19.")],
     file: Annotated[Path | None, typer.Option(help="Take them from here, and not online.")] = None,
 ) -> None:
     """Install pretrained weights, from the Hugging Face Hub or a file. No job ever downloads."""
-    from tasks.nn.vgg import install_weights
+    from tasks.nn.pretrained import install_weights
 
     say(f"Installed {name} in {install_weights(name, file)}.")

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tasks.ct.settings import CtSettings
-from tasks.nn.vgg import load_features
+from tasks.nn.pretrained import vgg_features
 
 _PENALTY = 10
 _IMAGENET_MEAN, _IMAGENET_SPREAD = 0.45, 0.226
@@ -31,7 +31,7 @@ def critic_loss(critic: nn.Module, made: Tensor, real: Tensor) -> Tensor:
 
 
 def generator_loss(critic: nn.Module, made: Tensor, real: Tensor, settings: CtSettings) -> Tensor:
-    features = load_features(settings.content_network, real.device)
+    features = vgg_features(settings.content_network, real.device)
     content = functional.mse_loss(features(_as_photograph(made)), features(_as_photograph(real)))
     adversarial, supervision = -_score(critic, made).mean(), functional.l1_loss(made, real)
     return content + settings.adversarial_weight * adversarial + settings.l1_weight * supervision

@@ -23,7 +23,7 @@ class Reading:
 
 
 def read_views(views: Sequence[View], infer: Infer, settings: DbtSettings) -> list[Reading]:
-    share = HALF_PEAK_WIDTH if settings.stage == "dbt" else 1
+    share = 1 if settings.learns_outlines else HALF_PEAK_WIDTH
     alone = [find_modes(response_to(v, infer, settings.window), v.extent, share) for v in views]
     placed = list(map(PlacedView, views))
     readings = [

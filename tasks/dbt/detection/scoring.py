@@ -15,14 +15,18 @@ from tasks.dbt.view import View
 
 def score_reading(reading: Reading) -> DetectionTotals:
     view = reading.placed.view
-    judged = {name: _judge(reading.findings, view, rule) for name, rule in hits.RULES.items()}
-    judged["single_view"] = _judge(reading.alone, view, hits.strict)
+    judged = {
+        name: judge_findings(reading.findings, view, rule) for name, rule in hits.RULES.items()
+    }
+    judged["single_view"] = judge_findings(reading.alone, view, hits.strict)
     errors = match_error(reading.placed, reading.partner) if reading.partner else {}
     return DetectionTotals.count(len(view.masses), judged, errors)
 
 
 def score_baselines(view: View) -> DetectionTotals:
-    judged = {name: _judge(detect(view), view, hits.strict) for name, detect in BASELINES.items()}
+    judged = {
+        name: judge_findings(detect(view), view, hits.strict) for name, detect in BASELINES.items()
+    }
     return DetectionTotals.count(len(view.masses), judged)
 
 
@@ -37,7 +41,7 @@ def match_error(source: PlacedView, target: PlacedView) -> dict[str, float]:
     }
 
 
-def _judge(
+def judge_findings(
     findings: Sequence[Finding], view: View, rule: hits.Rule
 ) -> tuple[list[float], list[float]]:
     found, masses = view.in_source(as_boxes(findings)), view.in_source(view.masses)

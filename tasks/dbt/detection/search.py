@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tasks.base import Infer
-from tasks.dbt.model import STRIDE
+from tasks.dbt.thesis import STRIDE
 from tasks.dbt.view import AIR, View
 
 Response = NDArray[np.float32]

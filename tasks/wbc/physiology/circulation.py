@@ -53,6 +53,13 @@ class Beat:
     arterial_pressure: Array
     opening: Array
     """How far the ventricle's pressure exceeds that in the Windkessel. Above 0 it ejects."""
+    atrial_pressure: Array
+    venous_pressure: Array
+
+    def filling_pressures(self) -> Array:
+        """The means in the lungs' veins, which a wedged catheter reads, and the right atrium."""
+        both = self.venous_pressure[:, 1, 1:], self.atrial_pressure[:, 1, 1:]
+        return np.asarray(np.stack(both, 1).mean(-1))
 
     # Both place the valve's movements between steps, so that they vary smoothly with parameters.
 
@@ -71,7 +78,7 @@ class Beat:
 
 def beat(sides: Sides, volumes: Array) -> tuple[Array, Beat]:
     """One heartbeat from volumes of the shape (patients, 2, 4). Gives those at its end too."""
-    volumes, trace = volumes.copy(), np.empty((4, *sides.shape, STEPS + 1))
+    volumes, trace = volumes.copy(), np.empty((6, *sides.shape, STEPS + 1))
     _integrate(sides, volumes, trace)
     return volumes, Beat(*trace)
 
@@ -134,7 +141,7 @@ def _integrate(all_sides: Any, all_volumes: Array, trace: Array) -> None:
         for step in range(STEPS + 1):
             for index in range(2):
                 side = sides[index]
-                _, ventricle, arteries, _ = _pressures(side, elastances, volumes, index)
+                atrium, ventricle, arteries, veins = _pressures(side, elastances, volumes, index)
                 behind_valve = side.proximal / (side.valve + side.proximal)
                 trace[0, patient, index, step] = volumes[index, VENTRICLE]
                 trace[1, patient, index, step] = ventricle
@@ -142,6 +149,7 @@ def _integrate(all_sides: Any, all_volumes: Array, trace: Array) -> None:
                     ventricle - arteries, 0.0
                 )
                 trace[3, patient, index, step] = ventricle - arteries
+                trace[4, patient, index, step], trace[5, patient, index, step] = atrium, veins
             if step == STEPS:
                 break
             for stage in range(4):

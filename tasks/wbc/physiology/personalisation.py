@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tasks.wbc.physiology.circulation import CHAMBER, PERIOD, SIDE, Array, Sides, beat
+from tasks.wbc.physiology.filling import filling_pressures
 from tasks.wbc.physiology.quantities import by_side
 
 INERTANCE = np.array([0.00375, 0.002])
@@ -20,6 +21,7 @@ _NUDGE = 1e-3
 _LONGEST_STRIDE = 0.3
 _ITERATIONS = 40
 _BATCH = 64
+_UNKNOWNS = 18
 
 
 @dataclass(frozen=True)
@@ -29,24 +31,33 @@ class Patients:
     """At the start of every beat."""
     fitted: NDArray[np.bool_]
     """Whether the model reproduces the patient's measurements."""
+    excess_resistance: Array
+    """Of each side's vessels, by Ohm's law, where they drain to a pressure that it cannot hold."""
 
     def measures(self) -> Array:
         sides, ventricle = self.sides, self.sides["ventricle"]
         heart = ventricle["dead_volume"], 1000 * ventricle["rise"], ventricle["most"]
         resistance, ratio = sides["proximal"] + sides["distal"], sides["proximal"] / sides["distal"]
+        resistance = resistance + self.excess_resistance
         return np.stack([*heart, resistance, sides["compliance"], ratio], -1).reshape(-1, 12)
 
 
-def personalise(measurements: Array) -> Patients:
-    starts = range(0, len(measurements), _BATCH)
+def personalise(measurements: Array, filling: Array | float = np.nan) -> Patients:
+    """`filling` has each one's wedge and right atrial pressure, with NaN where none is measured."""
+    _, diastolic, edv, esv, _ = by_side(measurements)
+    own, held = filling_pressures(diastolic[:, 1], np.asarray(filling))
+    wanted = np.column_stack([measurements, held])
     with np.errstate(all="ignore"):
-        parts = [_fit(measurements[start : start + _BATCH]) for start in starts]
-    return Patients(*map(np.concatenate, zip(*parts, strict=True)))
+        parts = [_fit(wanted[start : start + _BATCH]) for start in range(0, len(wanted), _BATCH)]
+    sides, volumes, fitted = map(np.concatenate, zip(*parts, strict=True))
+    excess = (held - own)[:, ::-1] * PERIOD / (edv - esv)
+    drains = (sides["proximal"] + sides["distal"] + excess > 0).all(1)
+    return Patients(sides, volumes, fitted & drains, excess)
 
 
 def set_directly(measurements: Array) -> Sides:
     """The first step: what is the same in everyone, and what follows from a rule."""
-    _, diastolic, edv, esv, _ = by_side(measurements)
+    _, _, edv, esv, _ = by_side(measurements)
     sides = np.zeros(edv.shape, SIDE)
     sides["atrium"] = np.array(
         [(0.15, 0.25, 4, 0.66, 0.1, 0.1, 1), (0.08, 0.14, 4, 0.66, 0.1, 0.1, 1)], CHAMBER
@@ -57,24 +68,22 @@ def set_directly(measurements: Array) -> Sides:
     ventricle["fall"] = 0.14
     # It grows as the ventricle dilates and its ejection fraction falls.
     ventricle["dead_volume"] = 0.4 * esv**2 / edv
-    # Filling pressures follow the pulmonary diastolic pressure, and level off where that is high.
-    filling_pressure = np.array([0.7, 0.42]) * diastolic[:, 1:] / (1 + diastolic[:, 1:] / 60)
-    ventricle["least"] = filling_pressure / (edv - ventricle["dead_volume"])
     return sides
 
 
 def observe(sides: Sides, volumes: Array) -> tuple[Array, Array]:
-    """The volumes after a beat, and the nine measurements that it shows."""
+    """The volumes after a beat, and the nine measurements and two filling pressures it shows."""
     volumes, trace = beat(sides, volumes)
     pressure, size = trace.arterial_pressure, trace.ventricular_volume
     each = pressure.max(-1), trace.diastolic_pressure(), size.max(-1), 1000 * trace.ejection_time()
-    return volumes, np.column_stack([np.stack(each, -1).reshape(-1, 8), size[:, 0].min(-1)])
+    seen = np.stack(each, -1).reshape(-1, 8), size[:, 0].min(-1), trace.filling_pressures()
+    return volumes, np.column_stack(seen)
 
 
 def _fit(measurements: Array) -> tuple[Sides, Array, NDArray[np.bool_]]:
     direct = set_directly(measurements)
-    unknowns = np.log(_first_guess(measurements, direct)).reshape(-1, 16)
-    slopes = np.zeros((len(unknowns), 16, 16))
+    unknowns = np.log(_first_guess(measurements, direct)).reshape(-1, _UNKNOWNS)
+    slopes = np.zeros((len(unknowns), _UNKNOWNS, _UNKNOWNS))
     worst = np.full(len(unknowns), np.inf)
 
     def misfit(rows: NDArray[np.integer], values: Array) -> Array:
@@ -89,10 +98,11 @@ def _fit(measurements: Array) -> tuple[Sides, Array, NDArray[np.bool_]]:
         errors = misfit(rows, unknowns[rows])
         earlier, worst[rows] = worst[rows], np.abs(errors).max(1)
         going = worst[rows] > _TOLERANCE
-        # The slopes cost sixteen beats, so they are kept for as long as they work well.
+        # The slopes cost a beat for each unknown, so they are kept for as long as they work well.
         stale = going & ~(np.isfinite(earlier) & (worst[rows] < earlier / 2))
-        nudged = (unknowns[rows[stale], None] + _NUDGE * np.eye(16)).reshape(-1, 16)
-        changes = misfit(rows[stale].repeat(16), nudged).reshape(-1, 16, 16) - errors[stale, None]
+        nudged = (unknowns[rows[stale], None] + _NUDGE * np.eye(_UNKNOWNS)).reshape(-1, _UNKNOWNS)
+        moved = misfit(rows[stale].repeat(_UNKNOWNS), nudged).reshape(-1, _UNKNOWNS, _UNKNOWNS)
+        changes = moved - errors[stale, None]
         slopes[rows[stale]] = np.nan_to_num(changes.mT / _NUDGE, posinf=0, neginf=0)
         rows = rows[going]
         if not len(rows):
@@ -105,24 +115,29 @@ def _fit(measurements: Array) -> tuple[Sides, Array, NDArray[np.bool_]]:
 
 
 def _complete(direct: Sides, unknowns: Array) -> tuple[Sides, Array]:
-    sides, values = direct.copy(), np.exp(unknowns).reshape(-1, 2, 8)
+    sides, values = direct.copy(), np.exp(unknowns).reshape(-1, 2, 9)
     ventricle = sides["ventricle"]
     ventricle["most"], ventricle["rise"] = values[..., 0], values[..., 1]
     sides["distal"], sides["compliance"] = values[..., 2], values[..., 3]
+    ventricle["least"] = values[..., 4]
     sides["proximal"] = np.sqrt(INERTANCE / sides["compliance"])
-    return sides, values[..., 4:]
+    return sides, values[..., 5:]
 
 
 def _first_guess(measurements: Array, direct: Sides) -> Array:
     systolic, diastolic, edv, esv, ejection = by_side(measurements)
     ventricle, flow = direct["ventricle"], (edv - esv) / PERIOD
-    filling = ventricle["least"] * (edv - ventricle["dead_volume"])
+    # The wedge pressure is that of the veins, which lie upstream of the left atrium.
+    filling = np.maximum(
+        measurements[:, 9:] - flow * direct["venous_resistance"][:, 1:] * [1, 0], 1
+    )
     venous = filling[:, ::-1] + flow * direct["venous_resistance"]
     pulse = systolic - diastolic
     most = (systolic - 0.1 * pulse) / (esv - ventricle["dead_volume"])
     distal = np.maximum(diastolic + 0.45 * pulse - venous, 0.5) / flow
     compliance = 0.7 * (edv - esv) / pulse
-    parameters = most, 1.15 * ejection, distal, compliance
+    least = filling / (edv - ventricle["dead_volume"])
+    parameters = most, 1.15 * ejection, distal, compliance, least
     atrium = 4 + filling / direct["atrium"]["most"]
     volumes = atrium, edv, 1.03 * diastolic * compliance, venous * direct["venous_compliance"]
     return np.stack([*parameters, *volumes], -1)

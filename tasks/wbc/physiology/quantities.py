@@ -36,7 +36,7 @@ MODEL_HEART_RATE = 60 / PERIOD
 def by_side(measurements: Array) -> tuple[Array, Array, Array, Array, Array]:
     """Systolic and diastolic pressure, EDV, ESV and ejection time in seconds, as (patients, 2)."""
     systolic, diastolic, edv, ejection = np.moveaxis(measurements[:, :8].reshape(-1, 2, 4), -1, 0)
-    stroke = edv[:, :1] - measurements[:, 8:]
+    stroke = edv[:, :1] - measurements[:, 8:9]
     return systolic, diastolic, edv, edv - stroke, ejection / 1000
 
 

@@ -184,6 +184,16 @@ def test_an_offer_that_stops_fitting_in_mid_job_only_makes_it_wait():
         one_round(federation)
 
 
+@pytest.mark.parametrize("new_key", ["another", "other"])
+def test_in_a_tie_a_job_keeps_its_key_however_the_keys_sort(new_key):
+    sites = {"a": Site(), "b": Site()}
+    participants = FakeFederation(sites, quorum=2).participants
+    participants.wait_for_quorum()
+    sites["a"].key_fingerprint = new_key
+    participants.wait_for_quorum()
+    assert participants.key_fingerprint == "key"
+
+
 def test_a_job_goes_on_under_the_key_that_most_sites_have_changed_to():
     federation = FakeFederation(sites := {"a": Site(), "b": Site()}, quorum=2)
     one_round(federation)

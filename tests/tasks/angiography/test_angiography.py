@@ -14,7 +14,7 @@ from tasks.registry import load_task
 from tests.support.dicom import write_dicom
 from tests.support.plain import bits, on_grid, train_plainly
 
-TASK = load_task({"task": "angiography"})
+TASK = load_task({"task": "angiography", "network": "thesis"})
 FRAME = draw_angiogram("RCA", np.random.default_rng(0))
 
 
@@ -38,13 +38,14 @@ def test_the_rearranged_first_layers_compute_what_the_listed_layers_do():
     assert torch.allclose(*gradients, rtol=0, atol=1e-12)
 
 
-def test_it_trains_on_ciphertext_bit_for_bit(key, angiograms):
-    random = np.random.default_rng(0)
-    samples = [next(TASK.prepare(record)) for record in TASK.scan(angiograms).records[:12]]
-    batches = [augmented(TASK, samples[i::3], random) for i in range(3)]
-    weights = {name: on_grid(value) for name, value in build_model(TASK).state_dict().items()}
-    trained = EncryptedModel(TASK, key, weights, torch.device("cpu"), seed=3).train(batches, 0.5)
-    assert bits(trained) == bits(train_plainly(TASK, weights, batches, seed=3, progress=0.5))
+@pytest.mark.parametrize("network", ["resnet", "thesis"])
+def test_it_trains_on_ciphertext_bit_for_bit(key, angiograms, network):
+    task, random = load_task({"task": "angiography", "network": network}), np.random.default_rng(0)
+    samples = [next(task.prepare(record)) for record in task.scan(angiograms).records[:12]]
+    batches = [augmented(task, samples[i::3], random) for i in range(3)]
+    weights = {name: on_grid(value) for name, value in build_model(task).state_dict().items()}
+    trained = EncryptedModel(task, key, weights, torch.device("cpu"), seed=3).train(batches, 0.5)
+    assert bits(trained) == bits(train_plainly(task, weights, batches, seed=3, progress=0.5))
 
 
 @pytest.mark.parametrize(
@@ -104,3 +105,25 @@ def test_augmentation_never_mirrors():
         moved = augmented(TASK, [{"input": image}] * 2, random)["input"]
         assert moved[..., :64].min() == 1
         assert moved[..., -64:].max() == 0
+
+
+@torch.no_grad()
+def test_predictions_are_calibrated_and_another_kind_of_image_has_a_caution(tmp_path, angiograms):
+    task = load_task({"task": "angiography"})
+    model, records = build_model(task).eval(), task.scan(angiograms).records
+    model.head.bias.fill_(9)
+
+    def infer(inputs):
+        return task.infer(model, inputs)
+
+    blobs = np.kron(np.random.default_rng(0).integers(60, 200, (8, 8)), np.ones((32, 32)))
+    paths = [
+        picture(tmp_path / f"{i}.png", x.astype(np.uint8)) for i, x in enumerate((FRAME, blobs))
+    ]
+    assert next(task.predict(infer, paths))["probability"] > 0.99
+    tuned = task.tune(infer, (next(task.prepare(record)) for record in records))
+    model.load_state_dict(tuned, strict=False)
+    usual, other = task.predict(infer, paths)
+    assert usual["probability"] < 0.65, "it calls every frame RCA, and half of them are"
+    assert usual["caution"] is None
+    assert "unlike the images" in other["caution"]

@@ -12,8 +12,9 @@ from tasks.ct import baselines
 from tasks.ct.model.adversarial import critic_loss, generator_loss
 from tasks.ct.operators import dose
 from tasks.ct.quality import psnr, ssim
+from tasks.ct.samples import sample_of
 from tasks.ct.synthetic import draw_phantom
-from tasks.nn import vgg
+from tasks.nn import pretrained, vgg
 from tasks.registry import load_task
 from tests.support.ct import SMALL
 from tests.support.plain import bits, on_grid, train_plainly
@@ -30,11 +31,11 @@ def phantoms(count):
 def random_vgg(tmp_path, monkeypatch):
     """In timm's layout, but untrained, so that the test needs no download."""
     monkeypatch.setenv("FEDMORE_WEIGHTS_DIR", str(tmp_path / "weights"))
-    weights = {f"features.{name}": w for name, w in vgg._build("vgg16").state_dict().items()}
+    weights = {f"features.{name}": w for name, w in vgg.convolutions("vgg16").state_dict().items()}
     safetensors.torch.save_file(weights | {"head.fc.bias": torch.zeros(3)}, tmp_path / "model")
-    vgg.install_weights("vgg16", tmp_path / "model")
+    pretrained.install_weights("vgg16", tmp_path / "model")
     yield tmp_path / "model"
-    vgg.load_features.cache_clear()
+    pretrained.vgg_features.cache_clear()
 
 
 @pytest.mark.parametrize(("iterations", "parameters"), [(8, 202_576), (10, 253_220)])
@@ -46,13 +47,13 @@ def test_the_full_network_has_the_published_parameters(iterations, parameters):
 @pytest.mark.usefixtures("random_vgg")
 @pytest.mark.parametrize(
     "settings",
-    [{"method": name} for name in ("pd", "pd-wgan", "unet", "filter", "direct")]
+    [{"method": name} for name in ("refine", "pd", "pd-wgan", "unet", "filter", "direct")]
     + [{"start": "zero", "beam": "parallel"}],
     ids=str,
 )
 def test_each_method_trains_and_infers_on_ciphertext_bit_for_bit(key, settings):
     task, random = load_task(SMALL | settings), np.random.default_rng(0)
-    samples = [task.augment({"image": image}, random) for image in phantoms(3)]
+    samples = [task.augment(sample_of(image, task.settings), random) for image in phantoms(3)]
     batches = [{name: on_grid(x) for name, x in task.collate([s]).items()} for s in samples]
     weights = {name: on_grid(value) for name, value in build_model(task).state_dict().items()}
     encrypted, plain = EncryptedModel(task, key, weights, torch.device("cpu")), task.build_model()
@@ -62,8 +63,9 @@ def test_each_method_trains_and_infers_on_ciphertext_bit_for_bit(key, settings):
     assert {
         name.split(".")[0] for name in weights if not torch.equal(weights[name], trained[name])
     } == {name for name, _ in plain.named_children()}
+    scan = {"sinogram": on_grid(dose.scan(phantoms(1), task.settings.geometry, 1e4))}
     with torch.no_grad():
-        assert bits(encrypted.infer(batches[0])) == bits(task.infer(plain.eval(), batches[0]))
+        assert bits(encrypted.infer(scan)) == bits(task.infer(plain.eval(), scan))
 
 
 @pytest.mark.usefixtures("random_vgg")
@@ -83,7 +85,7 @@ def test_missing_or_wrong_weights_are_an_error(random_vgg):
     with pytest.raises(FedmoreError, match="fedmore data weights vgg19"):
         load_task(SMALL | {"method": "pd-wgan", "content_network": "vgg19"}).require_resources()
     with pytest.raises(FedmoreError, match="does not hold the weights of vgg19"):
-        vgg.install_weights("vgg19", random_vgg)
+        pretrained.install_weights("vgg19", random_vgg)
 
 
 def test_the_direct_method_is_for_small_images_only():
@@ -120,4 +122,4 @@ def test_the_baselines_are_tuned_to_their_best_and_tv_has_converged():
         others = [tuned[name].keywords[parameter] * factor for factor in (0.3, 0.7, 1.4, 3)]
         assert score(name) > max(score(name, **{parameter: other}) for other in others) - 0.05
     assert score("tv") > score("fbp") + 1
-    assert score("tv", iterations=500) == pytest.approx(score("tv"), abs=0.1)
+    assert score("tv", settled=0.02) == pytest.approx(score("tv"), abs=0.1)

@@ -11,7 +11,7 @@ from site_agent.training.encrypted import EncryptedModel
 from site_agent.training.trainer import initial_weights
 from tasks.dbt.detection.search import response_to
 from tasks.dbt.patches import cut_patches
-from tasks.nn import vgg
+from tasks.nn import pretrained, vgg
 from tasks.registry import load_task
 from tests.support.dbt import SETTINGS, plain_breast, save_picture, save_table, views_in
 from tests.support.plain import bits, on_grid, train_plainly
@@ -31,14 +31,14 @@ def stand_in_vgg(tmp_path, monkeypatch):
     """Random weights in VGG16's shape, so that no test downloads."""
     monkeypatch.setenv("FEDMORE_WEIGHTS_DIR", str(tmp_path))
     torch.manual_seed(0)
-    features = vgg._build("vgg16")
+    features = vgg.convolutions("vgg16")
     for layer in features:
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight)
-    safetensors.torch.save_file(features.state_dict(), vgg.weights_file("vgg16"))
-    vgg.load_features.cache_clear()
+    safetensors.torch.save_file(features.state_dict(), pretrained.weights_file("vgg16"))
+    pretrained.vgg_features.cache_clear()
     yield features
-    vgg.load_features.cache_clear()
+    pretrained.vgg_features.cache_clear()
 
 
 def test_the_full_network_is_table_4_2_on_vggs_weights(stand_in_vgg):
@@ -50,7 +50,7 @@ def test_the_full_network_is_table_4_2_on_vggs_weights(stand_in_vgg):
 
 
 def test_a_narrow_encoder_gives_what_some_of_vggs_channels_give(stand_in_vgg, monkeypatch):
-    monkeypatch.setattr("tasks.dbt.model._PROBES", 2)
+    monkeypatch.setattr("tasks.dbt.thesis._PROBES", 2)
     task = load_task({"task": "dbt", "encoder": "vgg16"})
     model = task.build_model()
     model.load_state_dict(initial_weights(task, 0))
@@ -63,14 +63,16 @@ def test_a_narrow_encoder_gives_what_some_of_vggs_channels_give(stand_in_vgg, mo
 
 def test_missing_weights_are_an_error_unless_an_earlier_job_gives_the_start(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDMORE_WEIGHTS_DIR", str(tmp_path))
-    with pytest.raises(FedmoreError, match="fedmore data weights vgg16"):
+    with pytest.raises(FedmoreError, match="fedmore data weights resnet18"):
         load_task({"task": "dbt", "stage": "mammogram"}).require_resources()
+    with pytest.raises(FedmoreError, match="fedmore data weights vgg16"):
+        load_task({"task": "dbt", "stage": "mammogram", "network": "thesis"}).require_resources()
     load_task({"task": "dbt", "preset": "full", "start_from": "dbt-1"}).require_resources()
 
 
 @pytest.mark.parametrize("stage", ["mammogram", "dbt"])
 def test_a_patchs_target_lies_on_its_mass(view, stage):
-    settings = SETTINGS.model_copy(update={"stage": stage, "patches": 30})
+    settings = SETTINGS.model_copy(update={"network": "thesis", "stage": stage, "patches": 30})
     patches = cut_patches(view, settings, np.random.default_rng(0))
     on_target = patches["slices"][:, 1:2][patches["target"] > 0.7]
     assert len(on_target) > 100
@@ -86,9 +88,9 @@ def test_a_batch_without_a_mass_still_teaches():
     assert model.head[-1].bias.grad > 0.01
 
 
-@pytest.mark.parametrize("stage", ["mammogram", "dbt"])
-def test_ciphertext_trains_and_searches_as_plaintext_does(key, view, stage):
-    task = load_task({"task": "dbt", "stage": stage, "encoder": "random", "width": 4, "patch": 32})
+@pytest.mark.parametrize("settings", [{"stage": "mammogram"}, {}, {"network": "resnet"}], ids=str)
+def test_ciphertext_trains_and_searches_as_plaintext_does(key, view, settings):
+    task = load_task({"task": "dbt", "encoder": "random", "width": 4, "patch": 32, **settings})
     random, sample = np.random.default_rng(0), view.to_sample()
     batches = [task.collate([task.augment(sample, random) for _ in range(2)]) for _ in range(6)]
     batches = [{name: on_grid(x) for name, x in batch.items()} for batch in batches]
@@ -97,7 +99,7 @@ def test_ciphertext_trains_and_searches_as_plaintext_does(key, view, stage):
     trained, plain = encrypted.train(batches, 0.0), train_plainly(task, start, batches, seed=1)
     assert bits(trained) == bits(plain) != bits(start)
 
-    model = task.build_model().requires_grad_(False)
+    model = task.build_model().requires_grad_(False).eval()
     model.load_state_dict(plain)
     expected = response_to(view, lambda inputs: task.infer(model, inputs), 64)
     assert response_to(view, encrypted.infer, 64) == pytest.approx(expected, abs=1e-6)

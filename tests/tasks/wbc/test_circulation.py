@@ -8,6 +8,7 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import root
 
 from tasks.wbc.physiology.circulation import PERIOD, SIDE, beat
+from tasks.wbc.physiology.filling import usual_filling
 from tasks.wbc.physiology.personalisation import INERTANCE, observe, personalise, set_directly
 from tasks.wbc.physiology.quantities import MEASURES
 from tasks.wbc.synthetic import draw_measurements, draw_patients
@@ -75,21 +76,19 @@ def test_known_parameters_are_recovered(known):
     for name, values in known.items():
         (sides if name in SIDE.names else sides["ventricle"])[name] = values
     sides["proximal"] = np.sqrt(INERTANCE / sides["compliance"])
-    ruled = ("dead_volume", "least")
+    sides["ventricle"]["least"] = 0.07, 0.04
+    volumes = np.array([[[40, 120, 130, 400], [40, 130, 50, 120]]]) * 1.2
 
-    def run(trial):
-        # The size of the heart is free, and its filling pressure goes by the rule.
-        sides["ventricle"]["dead_volume"], sides["ventricle"]["least"] = trial[:2], (0.05, trial[2])
-        volumes = np.array([[[40, 120, 130, 400], [40, 130, 50, 120]]]) * trial[3]
+    def run(dead_volumes):
+        sides["ventricle"]["dead_volume"] = dead_volumes
         return observe(sides, settle(sides, volumes))[1]
 
-    def against_the_rules(trial):
-        wanted = set_directly(run(trial))["ventricle"]
-        return np.ravel([wanted[name] / sides["ventricle"][name] - 1 for name in ruled])
+    def against_the_rule(trial):
+        return set_directly(run(trial))["ventricle"]["dead_volume"][0] / trial - 1
 
-    solution = root(against_the_rules, [15, 15, 0.03, 1], options={"eps": 1e-6})
+    solution = root(against_the_rule, [15, 15], options={"eps": 1e-6})
     assert abs(solution.fun).max() < 1e-4
-    found = personalise(run(solution.x))
+    found = personalise(*np.split(run(solution.x), [9], axis=1))
     assert found.fitted.all()
     for name, values in known.items():
         recovered = (found.sides if name in SIDE.names else found.sides["ventricle"])[name][0]
@@ -101,7 +100,8 @@ def test_a_personalised_circulation_keeps_giving_its_measurements():
     patients = personalise(measurements)
     assert patients.fitted.all()
     later = observe(patients.sides, settle(patients.sides, patients.volumes, beats=30))[1]
-    assert np.allclose(later, measurements, rtol=1e-3)
+    assert np.allclose(later[:, :9], measurements, rtol=1e-3)
+    assert np.allclose(later[:, 9], usual_filling(measurements[:, 5])[:, 0], rtol=1e-3)
 
 
 def test_measurements_that_no_such_circulation_gives_are_not_fitted():

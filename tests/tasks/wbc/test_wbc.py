@@ -13,10 +13,13 @@ from tasks.registry import load_task
 from tasks.wbc.answers import fit_cases, result_row
 from tasks.wbc.data import read_cases
 from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
+from tasks.wbc.scale import Scale
 from tests.support.commands import fedmore
 
 TASK = load_task({"task": "wbc"})
 ADULT = dict(zip(MEASUREMENTS, [120, 80, 125, 300, 25, 10, 140, 320, 50], strict=True))
+RATE = {"heart_rate_bpm": 75}
+RESISTANCES = "systemic_resistance_mmhg_s_per_ml", "pulmonary_resistance_mmhg_s_per_ml"
 
 
 def write(folder, *changes):
@@ -48,6 +51,8 @@ def test_the_network_has_the_parameters_of_table_5_4():
         ({"heart_rate_bpm": 180}, "impossible: lv_ejection_time_ms takes most of a beat"),
         ({"heart_rate_bpm": ""}, "incomplete: there is no heart_rate_bpm"),
         ({"lv_edv_ml": "?"}, "incomplete: there is no lv_edv_ml"),
+        ({"wedge_mmhg": 26}, "impossible: wedge_mmhg is not below pulmonary_systolic"),
+        ({"wedge_mmhg": 20}, "beyond the model"),
         ({"pulmonary_systolic_mmhg": 6, "pulmonary_diastolic_mmhg": 1}, "beyond the model"),
     ],
 )
@@ -68,17 +73,30 @@ def test_a_faster_heart_is_the_same_circulation_in_less_time(tmp_path):
     assert fast["systemic_resistance_mmhg_s_per_ml"] == pytest.approx(93 / 140.6, rel=0.05)
 
 
-def test_a_heart_rate_under_another_name_is_not_passed_over(tmp_path):
-    with pytest.raises(FedmoreError, match="Call it heart_rate_bpm"):
-        personalised(write(tmp_path, {"Pulse rate (/min)": 110}))
+@pytest.mark.parametrize(
+    ("column", "name"),
+    [
+        ("Pulse rate (/min)", "heart_rate_bpm"),
+        ("PCWP", "wedge_mmhg"),
+        ("Wedge pressure (mmHg)", "wedge_mmhg"),
+        ("mean LAP", "left_atrial_mmhg"),
+        ("CVP", "right_atrial_mmhg"),
+        ("RA pressure", "right_atrial_mmhg"),
+    ],
+)
+def test_a_measurement_under_another_name_is_not_passed_over(tmp_path, column, name):
+    with pytest.raises(FedmoreError, match=f"Call it {name}"):
+        personalised(write(tmp_path, {column: 11}))
 
 
 def test_a_site_with_measurements_alone_trains_on_their_personalisation(tmp_path):
-    path = write(tmp_path, {}, {"lv_esv_ml": 200})
+    path = write(tmp_path, RATE, RATE | {"lv_esv_ml": 200})
     catalogue = TASK.scan(path)
     (record,), (skipped,) = catalogue.records, catalogue.skipped
     expected = [personalised(path)[0][name] for name in MEASURES]
-    assert next(TASK.prepare(record))["target"].exp().tolist() == pytest.approx(expected, rel=1e-5)
+    sample = TASK.prepare_together([record])
+    found = Scale(is_relative=True).to_measures(sample["input"], sample["target"])[0]
+    assert found == pytest.approx(expected, rel=1e-5)
     assert skipped.reason.startswith("only line 3, impossible")
 
 
@@ -102,13 +120,60 @@ def test_the_network_declines_what_it_has_not_seen(tmp_path):
     assert "no such combination" in odd
 
 
-def test_an_answer_that_strays_from_personalisation_or_assumes_a_rate_says_so(tmp_path):
+def test_an_answer_that_strays_from_personalisation_says_so(tmp_path):
     cases, _ = read_cases([write(tmp_path, {"heart_rate_bpm": 75})])
     (case,), (fit,) = cases, fit_cases(cases)
     assert result_row(case, fit * 1.04, fit)["caution"] is None
     astray = fit * np.where(np.arange(12) == 4, 1.28, 1)
     assert "systemic_compliance_ml_per_mmhg is 28% from" in result_row(case, astray, fit)["caution"]
-    assert "75 is assumed" in personalised(write(tmp_path, {}))[0]["caution"]
+
+
+def test_with_no_heart_rate_there_is_no_resistance(tmp_path):
+    (row,) = personalised(write(tmp_path, {}))
+    assert {name for name in MEASURES if row[name] is None} == set(RESISTANCES)
+    assert "resistances are left out" in row["caution"]
+
+
+def test_the_pulmonary_resistance_is_normal_and_follows_a_measured_wedge_pressure(tmp_path):
+    """At 25/10 mmHg, with a mean of about 16.5, and 5.5 L/min."""
+    patient, wedges = RATE | {"lv_esv_ml": 125 - 5500 / 75}, np.array([2, 5, 8, 9, 10, 12, 14])
+    changes = [{"wedge_mmhg": wedge} for wedge in ["", *wedges]] + [{"left_atrial_mmhg": 8}]
+    rows = personalised(write(tmp_path, *(patient | change for change in changes)))
+    usual, *measured, atrial = (row[RESISTANCES[1]] * 1000 / 60 for row in rows)
+    assert 0.5 < usual < 2, "in Wood units"
+    assert measured == pytest.approx((16.5 - wedges) / 5.5, abs=0.15)
+    assert atrial == pytest.approx(measured[2])
+    assert {row["caution"] for row in rows} == {None}
+
+
+def test_the_systemic_resistance_follows_a_measured_right_atrial_pressure(tmp_path):
+    rows = personalised(write(tmp_path, *(RATE | {"right_atrial_mmhg": p} for p in (0, 4, 14))))
+    assert np.diff([row[RESISTANCES[0]] for row in rows]) * 93.75 == pytest.approx([-4, -10], 0.03)
+
+
+def test_a_high_pulmonary_pressure_with_no_wedge_pressure_has_a_caution(tmp_path):
+    high = RATE | {"pulmonary_systolic_mmhg": 70, "pulmonary_diastolic_mmhg": 30}
+    assumed, measured = personalised(write(tmp_path, high, high | {"wedge_mmhg": 10}))
+    assert "there is no wedge_mmhg" in assumed["caution"]
+    assert measured["caution"] is None
+    assert measured[RESISTANCES[1]] > 1.4 * assumed[RESISTANCES[1]]
+
+
+def test_a_measured_pressure_is_not_lost_on_the_network_nor_taught_to_it(tmp_path):
+    path = write(tmp_path, RATE | {"wedge_mmhg": 4})
+    (row,) = TASK.predict(None, [path])
+    assert row == personalised(path)[0] | {"answered_by": "personalisation"}
+    taught = TASK.scan(path).records[0].fields
+    assert taught == TASK.scan(write(tmp_path, RATE)).records[0].fields
+
+
+def test_a_model_of_version_1_still_gives_the_logarithms_of_the_measures(tmp_path):
+    def infer(inputs):
+        everything = torch.tensor([[-9.0], [9.0]]).expand(2, 9)
+        return {"output": torch.ones(1, 12), "range": everything, "distance": torch.zeros(1)}
+
+    (row,) = load_task({"task": "wbc", "task_version": 1}).predict(infer, [write(tmp_path, RATE)])
+    assert [row[name] for name in MEASURES] == pytest.approx([np.e] * 12)
 
 
 def test_the_commands(tmp_path):

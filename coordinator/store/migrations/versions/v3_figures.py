@@ -147,7 +147,9 @@ def _totals(stored: Mapping[str, Any]) -> Totals:
             return kinds.RegressionTotals(names, old["sums"], old["loss_sum"][None], mape)
         case "reconstruction":
             images, sums, squares = (old["sums"][:, columns] for columns in ([0], [1, 3], [2, 4]))
-            scores = ratios.of_sums(sums, images, squares)
+            # No image had a score for its soft tissue.
+            scores = np.pad(ratios.of_sums(sums, images, squares), [(0, 0), (0, 1), (0, 0)])
+            squares = np.pad(squares, [(0, 0), (0, 1)])
             return kinds.ReconstructionTotals(scores, squares, old["sums"][:, 5])
         case "detection":
             return kinds.DetectionTotals(

@@ -1,0 +1,54 @@
+"""A residual encoder (He et al. 2016), whose weights have the names of ImageNet checkpoints."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+RESNET18 = (64, 128, 256)
+"""The widths of its first three stages. The fourth holds most of its weights, and is left out."""
+
+
+class Encoder(nn.Module):
+    """Gives each stage's features, at strides of 4, 8, 16 and so on."""
+
+    def __init__(self, inputs: int, widths: Sequence[int] = RESNET18, blocks: int = 2) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(inputs, widths[0], 7, 2, 3, bias=False)
+        self.bn1 = nn.BatchNorm2d(widths[0])
+        self._stages = []
+        for index, width in enumerate(widths):
+            first = _Block(widths[max(index - 1, 0)], width, stride=2 if index else 1)
+            stage = nn.Sequential(first, *(_Block(width, width, 1) for _ in range(blocks - 1)))
+            self.add_module(f"layer{index + 1}", stage)
+            self._stages.append(stage)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        stem = self.bn1(self.conv1(images.contiguous(memory_format=torch.channels_last)))
+        features = [nn.functional.max_pool2d(stem, 3, 2, 1).relu()]
+        for stage in self._stages:
+            features.append(stage(features[-1]))
+        return features[1:]
+
+    def adopt(self, imagenet: dict[str, Tensor]) -> None:
+        """With one input, a grey image gives what it would as a photograph."""
+        first = imagenet["conv1.weight"]
+        is_grey = self.conv1.in_channels == 1
+        self.load_state_dict(imagenet | {"conv1.weight": first.sum(1, True) if is_grey else first})
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(inputs, width, 3, stride, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(width)
+        self.conv2 = nn.Conv2d(width, width, 3, 1, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(width)
+        self.downsample = nn.Sequential()
+        if stride > 1:
+            self.downsample.append(nn.Conv2d(inputs, width, 1, stride, bias=False))
+            self.downsample.append(nn.BatchNorm2d(width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        change: Tensor = self.bn2(self.conv2(self.bn1(self.conv1(features)).relu_()))
+        return change.add_(self.downsample(features)).relu_()
