@@ -51,7 +51,7 @@ class CtSettings(TaskSettings):
     carry_over = ("beam", "size", "angles", "detectors", "field_mm", "photons", "cut_off")
 
     rounds: Rounds = 40
-    local_epochs: LocalEpochs = 5
+    local_epochs: LocalEpochs = 4
     batch_size: BatchSize = 2
     learning_rate: LearningRate = 2e-3
     evaluate_every: int = Field(default=20, ge=0)

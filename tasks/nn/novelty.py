@@ -19,16 +19,17 @@ _TINY = 1e-6
 def texture(image: Tensor, field: Tensor | None = None) -> Tensor:
     """Of one standardised image: the strength, skew and sparsity of its detail at each scale."""
     image = image.float()[None, None]
-    weights = torch.ones_like(image) if field is None else field.float()[None, None]
+    outside = torch.zeros_like(image) if field is None else (~field).float()[None, None]
     found = []
     for _ in range(_SCALES):
         smooth = functional.avg_pool2d(functional.pad(image, (1, 1, 1, 1), "replicate"), 3, 1)
         # The field's own edge is no texture.
-        detail = (image - smooth)[functional.max_pool2d(1 - weights, 3, 1, 1) == 0]
+        outside = functional.max_pool2d(outside, 3, 1, 1)
+        detail = (image - smooth)[outside == 0]
         spread = detail.square().mean().nan_to_num().sqrt() + _TINY
         skew, size = (detail / spread).pow(3).mean(), (detail / spread).abs().mean()
         found += [spread.log(), skew.asinh(), -3 * (size + _TINY).log()]
-        image, weights = (functional.avg_pool2d(x, 2, ceil_mode=True) for x in (smooth, weights))
+        image, outside = (functional.avg_pool2d(x, 2, ceil_mode=True) for x in (smooth, outside))
     return torch.stack(found).nan_to_num()
 
 

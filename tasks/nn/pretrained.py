@@ -44,7 +44,9 @@ def install_weights(name: str, source: Path | None) -> Path:
     source = source or _download(name)
     try:
         with safe_open(source, "pt") as file:
-            network.load_state_dict({n: file.get_tensor(prefix + n) for n in network.state_dict()})
+            layers = tuple(f"{prefix}{layer}." for layer, _ in network.named_children())
+            used = filter(lambda key: key.startswith(layers), file.keys())
+            network.load_state_dict({n.removeprefix(prefix): file.get_tensor(n) for n in used})
     except (SafetensorError, RuntimeError):
         raise FedmoreError(
             f"{source} does not hold the weights of {name}.",

@@ -6,12 +6,14 @@ from tasks.wbc.physiology.circulation import Array
 
 _OF_DIASTOLIC = 0.9
 """Healthy adults have a wedge pressure of 8.0 mmHg and a pulmonary diastolic of 8.8 (Kovacs et al.
-2009). It is also the highest share at which the model's lungs still drain."""
+2009)."""
 _LEVELS_OFF_MMHG = 45
 """A high diastolic pressure is more and more often due to the lungs' own vessels."""
 _RIGHT_OF_LEFT = 0.5
-_LOWEST_MMHG = (3.5, 2)
-"""What it takes to drive the blood through the model's veins and valves."""
+_HIGHEST = (0.9, 0.7)
+"""Of the pulmonary diastolic pressure. Past these, the model's pressures would cross."""
+_LOWEST = (0.038, 0.027)
+"""In mmHg for each mL of a stroke: what it takes to drive that through its veins and valves."""
 
 
 def usual_filling(pulmonary_diastolic: Array) -> Array:
@@ -22,9 +24,10 @@ def usual_filling(pulmonary_diastolic: Array) -> Array:
     return np.column_stack([wedge, _RIGHT_OF_LEFT * wedge])
 
 
-def filling_pressures(pulmonary_diastolic: Array, measured: Array) -> tuple[Array, Array]:
+def filling_pressures(
+    pulmonary_diastolic: Array, stroke: Array, measured: Array
+) -> tuple[Array, Array]:
     """The patient's, which are the usual ones where `measured` has NaN; and the model's nearest."""
     own = np.where(np.isnan(measured), usual_filling(pulmonary_diastolic), measured)
-    held = np.maximum(own, _LOWEST_MMHG)
-    held[:, 0] = np.minimum(held[:, 0], _OF_DIASTOLIC * pulmonary_diastolic)
-    return own, held
+    held = np.minimum(own, np.outer(pulmonary_diastolic, _HIGHEST))
+    return own, np.maximum(held, np.outer(stroke, _LOWEST))

@@ -45,7 +45,7 @@ class Patients:
 def personalise(measurements: Array, filling: Array | float = np.nan) -> Patients:
     """`filling` has each one's wedge and right atrial pressure, with NaN where none is measured."""
     _, diastolic, edv, esv, _ = by_side(measurements)
-    own, held = filling_pressures(diastolic[:, 1], np.asarray(filling))
+    own, held = filling_pressures(diastolic[:, 1], (edv - esv)[:, 0], np.asarray(filling))
     wanted = np.column_stack([measurements, held])
     with np.errstate(all="ignore"):
         parts = [_fit(wanted[start : start + _BATCH]) for start in range(0, len(wanted), _BATCH)]

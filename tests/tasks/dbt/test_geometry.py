@@ -145,7 +145,7 @@ def test_views_are_fused_in_any_order_without_a_view_column(
 ):
     rows = []
     for number, (view, study) in enumerate((v, s) for v in order.split() for s in (1, 2)):
-        pixels = plain_breast(oblique="mlo" in view, shape=(6, 120, 90)) * (number + 1)
+        pixels = plain_breast(oblique="mlo" in view, shape=(6, 120, 90)) // 4 * (number + 2)
         path = tmp_path / f"{number}.dcm"
         save_volume(path, pixels[..., :: 1 if view[0] == "l" else -1], view, identifier)
         edit(path, StudyInstanceUID=f"1.2.{study}")

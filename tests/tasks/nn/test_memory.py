@@ -30,7 +30,7 @@ def gradients(task, batch, most):
     return torch.cat([p.grad.flatten() for p in model.parameters()]), max(sizes)
 
 
-@pytest.mark.parametrize("name", ["dbt", "ct pd"])
+@pytest.mark.parametrize("name", ["dbt thesis", "ct pd", "ct refine"])
 def test_parts_give_the_gradient_of_the_whole_batch(tmp_path, name):
     values, _, batch = small_case(name, tmp_path)
     task = load_task({**values, "precision": "float32"})
@@ -45,7 +45,7 @@ def test_parts_give_the_gradient_of_the_whole_batch(tmp_path, name):
 
 
 def test_a_cpu_splits_a_large_batch_unasked_and_the_model_is_freed(tmp_path, monkeypatch):
-    values, _, batch = small_case("dbt", tmp_path)
+    values, _, batch = small_case("dbt thesis", tmp_path)
     monkeypatch.setattr("tasks.nn.memory.MOST_PIXELS_ON_A_CPU", batch["target"][0].numel())
     task = load_task(values)
     assert gradients(task, batch, most=100)[1] == 1

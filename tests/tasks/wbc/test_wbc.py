@@ -135,13 +135,13 @@ def test_with_no_heart_rate_there_is_no_resistance(tmp_path):
 
 
 def test_the_pulmonary_resistance_is_normal_and_follows_a_measured_wedge_pressure(tmp_path):
-    """At 25/10 mmHg, with a mean of about 16.5, and 5.5 L/min."""
+    """At 25/10 mmHg, with a mean of about 17, and 5.5 L/min."""
     patient, wedges = RATE | {"lv_esv_ml": 125 - 5500 / 75}, np.array([2, 5, 8, 9, 10, 12, 14])
     changes = [{"wedge_mmhg": wedge} for wedge in ["", *wedges]] + [{"left_atrial_mmhg": 8}]
     rows = personalised(write(tmp_path, *(patient | change for change in changes)))
     usual, *measured, atrial = (row[RESISTANCES[1]] * 1000 / 60 for row in rows)
     assert 0.5 < usual < 2, "in Wood units"
-    assert measured == pytest.approx((16.5 - wedges) / 5.5, abs=0.15)
+    assert measured == pytest.approx((17 - wedges) / 5.5, abs=0.1)
     assert atrial == pytest.approx(measured[2])
     assert {row["caution"] for row in rows} == {None}
 
