@@ -10,7 +10,6 @@ from tasks.angiography.settings import AngiographySettings
 from tasks.angiography.thesis import SIDE
 from tasks.nn.variation import as_from_other_scanners, with_borders
 
-_MOST_NOISE = 0.2
 _WITH_BORDERS = 0.3
 
 
@@ -30,5 +29,5 @@ def moved(frames: Tensor, settings: AngiographySettings, random: Generator) -> T
 
 def as_at_other_hospitals(frames: Tensor, random: Generator) -> Tensor:
     shades = torch.from_numpy(random.uniform(-3, 1, (len(frames), 1, 1, 1))).float()
-    varied = as_from_other_scanners(frames.float(), random, _MOST_NOISE)
+    varied = as_from_other_scanners(frames.float(), random)
     return with_borders(varied, random, shades, _WITH_BORDERS).half()

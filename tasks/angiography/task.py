@@ -23,7 +23,7 @@ from tasks.intake.labelled_images import scan_labelled_images
 from tasks.nn.calibration import calibrated, fit_calibration
 from tasks.nn.channels_last import with_channels_last
 from tasks.nn.layered import LayeredTask
-from tasks.nn.novelty import moments, texture
+from tasks.nn.novelty import moments, trained_textures
 from tasks.nn.pretrained import load_weights, require_weights
 
 _TUNED_AT_A_TIME = 32
@@ -80,9 +80,9 @@ class Angiography(LayeredTask[AngiographySettings]):
             batch = self.collate(group)
             logits.append(infer({"input": batch["input"]})["raw"])
             targets.append(batch["target"])
-            textures += [texture(frame[0]) for frame in batch["input"]]
+            textures += [trained_textures(frame[0]) for frame in batch["input"]]
         line = fit_calibration(torch.cat(logits), torch.cat(targets), with_offset=False)
-        return {"calibration": line, "textures": moments(torch.stack(textures))}
+        return {"calibration": line, "textures": moments(torch.cat(textures))}
 
     def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> BinaryTotals:
         batch = self.collate(samples)

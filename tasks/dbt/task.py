@@ -32,7 +32,6 @@ from tasks.nn.channels_last import with_channels_last
 from tasks.nn.pretrained import load_weights, require_weights
 from tasks.nn.variation import as_from_other_scanners, with_borders
 
-_MOST_NOISE = 0.15
 _WITH_BORDERS = 0.1
 
 
@@ -65,7 +64,7 @@ class Dbt(Task[DbtSettings]):
     def augment_batch(self, batch: Tensors, random: Generator) -> Tensors:
         if self._is_thesis:
             return batch
-        varied = as_from_other_scanners(batch["slices"], random, _MOST_NOISE)
+        varied = as_from_other_scanners(batch["slices"], random)
         return {**batch, "slices": with_borders(varied, random, AIR, _WITH_BORDERS)}
 
     def group_for_evaluation(

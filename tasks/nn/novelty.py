@@ -3,9 +3,14 @@
 They do not depend on the network, so the sites' moments average to exactly the pooled ones.
 """
 
+import zlib
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from tasks.nn.variation import as_from_other_scanners
 
 _SCALES = 4
 _SIZE = 3 * _SCALES
@@ -13,6 +18,7 @@ _LEAST_SPREAD = 0.08
 """Added to each statistic's, so that a few similar images do not make all others strange."""
 _FURTHEST = 6.5
 """In Mahalanobis distance. About 3 is usual."""
+_VARIATIONS = 2
 _TINY = 1e-6
 
 
@@ -31,6 +37,13 @@ def texture(image: Tensor, field: Tensor | None = None) -> Tensor:
         found += [spread.log(), skew.asinh(), -3 * (size + _TINY).log()]
         image, outside = (functional.avg_pool2d(x, 2, ceil_mode=True) for x in (smooth, outside))
     return torch.stack(found).nan_to_num()
+
+
+def trained_textures(image: Tensor, field: Tensor | None = None) -> Tensor:
+    """Its own, and those of some variations that training makes of it, which are no strangers."""
+    random = np.random.default_rng(zlib.crc32(image.numpy().tobytes()))
+    varied = as_from_other_scanners(image.float().expand(_VARIATIONS, 1, -1, -1), random)
+    return torch.stack([texture(one, field) for one in (image, *varied[:, 0])])
 
 
 def no_moments() -> Tensor:

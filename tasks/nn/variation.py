@@ -9,8 +9,10 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
+_MOST_NOISE = 0.2
 
-def as_from_other_scanners(images: Tensor, random: Generator, most_noise: float) -> Tensor:
+
+def as_from_other_scanners(images: Tensor, random: Generator) -> Tensor:
     """Softer or sharper, with another tone curve, and with more noise."""
 
     def each(low: float, high: float) -> Tensor:
@@ -19,7 +21,7 @@ def as_from_other_scanners(images: Tensor, random: Generator, most_noise: float)
     images = images.lerp(_softened(images), each(-1, 1))
     bend = images.clamp(-2.5, 2.5).square_().sub_(1)
     noise = torch.from_numpy(random.standard_normal(images.shape, np.float32))
-    return images.addcmul_(bend, each(-0.15, 0.15)).addcmul_(noise, most_noise * each(0, 1) ** 2)
+    return images.addcmul_(bend, each(-0.15, 0.15)).addcmul_(noise, _MOST_NOISE * each(0, 1) ** 2)
 
 
 def with_borders(images: Tensor, random: Generator, shade: Tensor | float, share: float) -> Tensor:

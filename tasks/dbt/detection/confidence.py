@@ -14,7 +14,7 @@ from tasks.dbt.detection.scoring import judge_findings
 from tasks.dbt.thesis import STRIDE
 from tasks.dbt.view import View
 from tasks.nn.calibration import calibrated, fit_calibration
-from tasks.nn.novelty import caution_for, moments, no_moments, texture
+from tasks.nn.novelty import caution_for, moments, no_moments, texture, trained_textures
 
 _NEARLY = 1e-4
 
@@ -28,10 +28,10 @@ def tune_confidence(readings: Iterable[Reading]) -> Tensors:
         found, mistaken = judge_findings(reading.findings, reading.placed.view, hits.strict)
         true += found
         false += mistaken
-        textures.append(_texture_of(reading.placed.view))
+        textures.append(trained_textures(*_middle_slice(reading.placed.view)))
     logits = torch.tensor(true + false).logit(_NEARLY)
     line = fit_calibration(logits, torch.arange(len(logits)) < len(true), with_offset=True)
-    return {"calibration": line, "textures": moments(torch.stack(textures))}
+    return {"calibration": line, "textures": moments(torch.cat(textures))}
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,10 @@ class Confidence:
         return round(calibrated(torch.tensor(score).logit(_NEARLY), line).sigmoid().item(), 4)
 
     def caution(self, view: View) -> str:
-        return caution_for(_texture_of(view), self.buffers.get("textures", no_moments()))
+        return caution_for(
+            texture(*_middle_slice(view)), self.buffers.get("textures", no_moments())
+        )
 
 
-def _texture_of(view: View) -> Tensor:
-    return texture(view.around(len(view.image) // 2)[1], torch.from_numpy(view.inside))
+def _middle_slice(view: View) -> tuple[Tensor, Tensor]:
+    return view.around(len(view.image) // 2)[1], torch.from_numpy(view.inside)

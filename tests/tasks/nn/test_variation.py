@@ -7,11 +7,11 @@ from tasks.nn.variation import as_from_other_scanners, with_borders
 def test_each_image_is_varied_in_its_own_way_and_nothing_moves():
     images = torch.zeros(40, 1, 33, 33)
     images[..., 9:12, 20:23] = -3
-    varied = as_from_other_scanners(images.clone(), np.random.default_rng(0), most_noise=0.1)
+    varied = as_from_other_scanners(images.clone(), np.random.default_rng(0))
     places = np.array(np.unravel_index(varied.flatten(1).argmin(1).numpy(), (33, 33)))
     assert (abs(places.T - [10, 21]) <= 1).all()
     noise = varied[..., 20:, :].flatten(1).std(1)
-    assert noise.min() < 0.01 < 0.07 < noise.max() < 0.11
+    assert noise.min() < 0.01 < 0.14 < noise.max() < 0.22
 
 
 def test_borders_hide_only_the_edges_of_some_images():
