@@ -10,7 +10,13 @@ FULL_WIDTH = 64
 
 Defaults = dict[str, Any]
 
-PRETRAINED: Defaults = {"encoder": "resnet18", "width": FULL_WIDTH, "rounds": 40}
+PRETRAINED: Defaults = {
+    "encoder": "resnet18",
+    "width": FULL_WIDTH,
+    "local_epochs": 1,
+    "learning_rate": 1e-3,
+    "patch": 160,
+}
 FINE_TUNING: Defaults = {"rounds": 20, "learning_rate": 5e-4}
 THESIS: Defaults = {
     "network": "thesis",
@@ -53,9 +59,9 @@ class DbtSettings(TaskSettings):
 
     task_version: int = 2
     rounds: Rounds = 40
-    local_epochs: LocalEpochs = 1
+    local_epochs: LocalEpochs = 2
     batch_size: BatchSize = 8
-    learning_rate: LearningRate = 1e-3
+    learning_rate: LearningRate = 2e-3
     evaluate_every: int = Field(default=20, ge=0)
     network: Literal["resnet", "thesis"] = "resnet"
     """resnet, or thesis for Table 4.2's U-Net, which has other defaults. Left out, it is thesis if
