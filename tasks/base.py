@@ -86,6 +86,10 @@ class Task(ABC, Generic[Settings]):
     def prepare(self, record: Record) -> Iterator[Tensors]:
         """Read one record into samples of any shape, which the site keeps in its vault."""
 
+    def rehearse(self, record: Record) -> Iterator[Tensors]:
+        """For checking data: it fails as `prepare` does, and gives samples that are as large."""
+        return self.prepare(record)
+
     def prepare_together(self, records: Sequence[Record]) -> Tensors | None:
         """For a table's rows: one sample each, stacked. They skip `augment` and `collate`,
         and `statistics` must then suit `torch.vmap`."""

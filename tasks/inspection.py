@@ -42,9 +42,8 @@ def inspect(task: Task[Any], catalogue: Catalogue, progress: Progress | None = N
     records, unreadable = catalogue.records, list[Skipped]()
     size = sum(map(_size, prepare_in_blocks(task, records)))
     usable = list(records) if size else []
-    for record, samples in (
-        () if size else zip(records, prepare_each(task, records, progress), strict=True)
-    ):
+    each = prepare_each(task, records, progress, in_earnest=False)
+    for record, samples in () if size else zip(records, each, strict=True):
         try:
             size += sum(map(_size, samples))
         except FedmoreError as error:

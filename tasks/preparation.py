@@ -17,11 +17,15 @@ _ROWS_AT_A_TIME = 2048
 
 
 def prepare_each(
-    task: Task[Any], records: Sequence[Record], progress: Progress | None = None
+    task: Task[Any],
+    records: Sequence[Record],
+    progress: Progress | None = None,
+    in_earnest: bool = True,
 ) -> Iterator[Iterable[Tensors]]:
     """Each record's samples, in order. Its error comes when they are read, and stops no other."""
     threads = torch.get_num_threads() if task.independent_records else 1
-    each = _ahead(task, records, threads) if threads > 1 else (_later(task, r) for r in records)
+    later = (_later(task.prepare if in_earnest else task.rehearse, record) for record in records)
+    each = _ahead(later, threads) if threads > 1 else later
     for done, samples in enumerate(each, 1):
         yield samples
         if progress:
@@ -36,11 +40,11 @@ def prepare_in_blocks(task: Task[Any], records: Sequence[Record]) -> Iterator[Te
         yield block
 
 
-def _later(task: Task[Any], record: Record) -> Iterator[Tensors]:
-    yield from task.prepare(record)
+def _later(prepare: Callable[[Record], Iterator[Tensors]], record: Record) -> Iterator[Tensors]:
+    yield from prepare(record)
 
 
-def _ahead(task: Task[Any], records: Sequence[Record], threads: int) -> Iterator[Iterable[Tensors]]:
+def _ahead(each: Iterable[Iterator[Tensors]], threads: int) -> Iterator[Iterable[Tensors]]:
     """Only one record for each thread is held at a time, since a volume may take a gigabyte."""
 
     def result(future: Future[list[Tensors]]) -> Iterator[Tensors]:
@@ -48,8 +52,8 @@ def _ahead(task: Task[Any], records: Sequence[Record], threads: int) -> Iterator
 
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[list[Tensors]]] = deque()
-        for record in records:
-            pending.append(pool.submit(list, _later(task, record)))
+        for samples in each:
+            pending.append(pool.submit(list, samples))
             if len(pending) > threads:
                 yield result(pending.popleft())
         while pending:

@@ -20,6 +20,13 @@ def sample_of(image: Tensor, settings: CtSettings) -> Tensors:
     return {"image": image, "first": first[0].half()}
 
 
+def blank_sample_of(image: Tensor, settings: CtSettings) -> Tensors:
+    """As large as `sample_of` gives, without the seconds that the projector takes."""
+    if settings.learns_on_patches:
+        return {"image": image, "first": torch.empty(4, *image.shape[1:], dtype=torch.half)}
+    return {"image": image, "clean": torch.empty(1, settings.angles, settings.detectors)}
+
+
 def scanned_afresh(sample: Tensors, photons: float, random: Generator) -> Tensors:
     """Turning or mirroring a slice only reorders its rays."""
     turns = int(random.integers(4))

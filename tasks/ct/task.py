@@ -25,7 +25,7 @@ from tasks.ct.model.simple import Direct, FbpUnet, LearnedFilter
 from tasks.ct.operators import dose
 from tasks.ct.predict import reconstruct_files
 from tasks.ct.quality import psnr, soft_tissue_error, ssim
-from tasks.ct.samples import cut_patches, sample_of, scanned_afresh
+from tasks.ct.samples import blank_sample_of, cut_patches, sample_of, scanned_afresh
 from tasks.ct.settings import CtSettings
 from tasks.ct.synthetic import write_phantoms
 from tasks.nn.channels_last import with_channels_last
@@ -55,6 +55,10 @@ class Ct(Task[CtSettings]):
     def prepare(self, record: Record) -> Iterator[Tensors]:
         images = fitted_images(record.path, self.settings.geometry)
         return (sample_of(image, self.settings) for image in images)
+
+    def rehearse(self, record: Record) -> Iterator[Tensors]:
+        images = fitted_images(record.path, self.settings.geometry)
+        return (blank_sample_of(image, self.settings) for image in images)
 
     def augment(self, sample: Tensors, random: Generator) -> Tensors:
         if self.settings.learns_on_patches:

@@ -36,7 +36,7 @@ def tune_confidence(readings: Iterable[Reading]) -> Tensors:
 
 @dataclass(frozen=True)
 class Confidence:
-    """The thesis's network keeps neither buffer, and so gives no probability and no caution."""
+    """The thesis's network gives no probability and no caution, nor does one not yet tuned."""
 
     buffers: Tensors
 
@@ -45,7 +45,8 @@ class Confidence:
         return cls(infer({"slices": torch.zeros(1, 3, STRIDE, STRIDE)}))
 
     def probability(self, score: float) -> float | None:
-        if (line := self.buffers.get("calibration")) is None:
+        line = self.buffers.get("calibration")
+        if line is None or not self.buffers["textures"].any():
             return None
         return round(calibrated(torch.tensor(score).logit(_NEARLY), line).sigmoid().item(), 4)
 

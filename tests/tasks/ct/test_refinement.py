@@ -16,7 +16,9 @@ from tasks.ct.operators.projection import operator_norm, project
 from tasks.ct.quality import psnr, soft_tissue_error
 from tasks.ct.samples import cut_patches, sample_of, scanned_afresh
 from tasks.ct.synthetic import draw_phantom
+from tasks.inspection import inspect
 from tasks.registry import load_task
+from tests.support.ct import write_ct
 
 VALUES = {"task": "ct", "size": 64, "angles": 120, "detectors": 128, "width": 8, "photons": 2000}
 TASK = load_task(VALUES | {"patch": 32, "precision": "float32"})
@@ -38,6 +40,15 @@ def test_a_kept_sinogram_turns_and_mirrors_with_its_slice(beam):
         expected = dose.line_integrals(step["image"], settings.geometry)
         assert torch.allclose(step["sinogram"], expected, atol=1e-3)
     assert len(seen) == 8
+
+
+@pytest.mark.parametrize("method", ["refine", "pd"])
+def test_checking_data_gives_its_size_without_scanning_it(tmp_path, monkeypatch, method):
+    task = load_task(VALUES | {"method": method})
+    catalogue = task.scan(write_ct(tmp_path / "a.dcm").parent)
+    (sample,) = task.prepare(catalogue.records[0])
+    monkeypatch.delattr(dose, "project")
+    assert inspect(task, catalogue).prepared_bytes == sum(x.nbytes for x in sample.values())
 
 
 def test_a_patch_of_the_input_lies_where_its_target_does():
