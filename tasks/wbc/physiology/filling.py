@@ -5,8 +5,7 @@ import numpy as np
 from tasks.wbc.physiology.circulation import Array
 
 _OF_DIASTOLIC = 0.9
-"""Healthy adults have a wedge pressure of 8.0 mmHg and a pulmonary diastolic of 8.8 (Kovacs et al.
-2009)."""
+"""In health, the wedge pressure equals the pulmonary diastolic or lies just under it."""
 _LEVELS_OFF_MMHG = 45
 """A high diastolic pressure is more and more often due to the lungs' own vessels."""
 _RIGHT_OF_LEFT = 0.5
