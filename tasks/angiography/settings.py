@@ -25,7 +25,7 @@ class AngiographySettings(LayeredSettings):
     in_version_1 = MappingProxyType(THESIS)
 
     task_version: int = 2
-    rounds: Rounds = 30
+    rounds: Rounds = 22
     batch_size: BatchSize = 16
     learning_rate: LearningRate = 2e-3
     network: Literal["resnet", "thesis"] = "resnet"
