@@ -15,11 +15,10 @@ PRETRAINED: Defaults = {
     "width": FULL_WIDTH,
     "local_epochs": 1,
     "learning_rate": 1e-3,
-    "rounds": 80,
-    "evaluate_every": 40,
+    "rounds": 30,
     "pixel_mm": 0.65,
 }
-FINE_TUNING: Defaults = {"rounds": 30, "local_epochs": 2, "learning_rate": 5e-4}
+FINE_TUNING: Defaults = {"rounds": 20, "local_epochs": 2, "learning_rate": 5e-4}
 THESIS: Defaults = {
     "network": "thesis",
     "rounds": 60,
