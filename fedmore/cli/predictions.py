@@ -70,7 +70,8 @@ def _say_rows(rows: Sequence[Row], as_json: bool, as_csv: bool) -> None:
     elif as_csv:
         cells = ([for_spreadsheet(row.get(name)) for name in columns] for row in rows)
         csv.writer(sys.stdout).writerows([columns, *cells])
-    elif len(brief := getattr(rows[0], "brief_columns", columns)) <= _MOST_COLUMNS:
+    elif hasattr(rows[0], "brief_columns") or len(columns) <= _MOST_COLUMNS:
+        brief = getattr(rows[0], "brief_columns", columns)
         say_table([brief, *([_for_reading(row.get(name)) for name in brief] for row in rows)])
     else:
         for row in rows:

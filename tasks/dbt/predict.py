@@ -62,6 +62,7 @@ class _FindingRow(dict[str, Any]):
         "o_clock",
         "nipple_mm",
         "picture",
+        "caution",
     )
     """Those that are printed as text, since all are too many for a table."""
 
@@ -113,11 +114,11 @@ def _search_study(
         name = f"{entry.patient} {view}".strip()
         folder.mkdir(parents=True, exist_ok=True)
         picture = unused_path(folder, re.sub(r"[^\w-]+", "_", name)[:100], ".png")
-        title = "\n".join([name, *textwrap.wrap(orientation.doubt, _TITLE_LETTERS)])
+        caution = "; ".join(filter(None, (orientation.doubt, confidence.caution(seen))))
+        title = "\n".join([name, *textwrap.wrap(caution, _TITLE_LETTERS)])
         draw_overlay(reading.placed, reading.findings, title).savefig(picture)
         is_measured = bool(stack.pixel_mm) and not orientation.doubt
         described = [_describe(f, reading, is_measured, confidence) for f in reading.findings]
-        caution = "; ".join(filter(None, (orientation.doubt, confidence.caution(seen))))
         for finding in described or [_NO_FINDING]:
             yield _FindingRow(
                 {
@@ -198,7 +199,7 @@ def draw_overlay(placed: PlacedView, findings: Sequence[Finding], title: str) ->
             axes.add_patch(
                 Rectangle((x - wide / 2, y - high / 2), wide, high, fill=False, color=_MARK)
             )
-            axes.text(x, y - high / 2 - 1, f"{finding.score:.2f}", color=_MARK, ha="center")
+            axes.text(x, y - high / 2 - 1, f"score {finding.score:.2f}", color=_MARK, ha="center")
         if view.has_depth:
             number = int(view.source_origin[0] + depth / view.source_mm[0])
             axes.set_title(f"slice {number}", color="white", size=10)

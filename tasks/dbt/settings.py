@@ -117,7 +117,8 @@ class DbtSettings(TaskSettings):
 
 def _defaults_for(values: Defaults) -> Defaults:
     is_mammogram, is_full = values.get("stage") == "mammogram", values.get("preset") == "full"
-    implies_thesis = is_full or "width" in values or values.get("encoder") == "vgg16"
+    encoder = values.get("encoder")
+    implies_thesis = is_full or encoder == "vgg16" or ("width" in values and encoder != "resnet18")
     if values.get("network", "thesis" if implies_thesis else "resnet") == "thesis":
         return THESIS | (THESIS_MAMMOGRAM if is_mammogram else {}) | (FULL if is_full else {})
     is_pretrained = values.get("encoder", "resnet18" if is_mammogram else "") == "resnet18"

@@ -19,13 +19,13 @@ _HIGHEST_NORMAL_MMHG = 15
 """Above it, a pulmonary diastolic pressure may be the left heart's doing or the lungs'."""
 
 
-def fit_cases(cases: Sequence[Case], with_filling: bool = True) -> Iterator[Array | str]:
+def fit_cases(cases: Sequence[Case], with_means: bool = True) -> Iterator[Array | str]:
     """For each, its measures at the model's heart rate, or why it has none."""
     possible = [case for case in cases if not case.problem()]
     fits: Iterator[tuple[bool, Array]] = iter(())
     if possible:
-        filling = np.array([case.filling for case in possible]) if with_filling else np.nan
-        patients = personalise(np.array([c.at_model_rate(MEASUREMENTS) for c in possible]), filling)
+        means = np.array([case.means for case in possible]) if with_means else np.nan
+        patients = personalise(np.array([c.at_model_rate(MEASUREMENTS) for c in possible]), means)
         fits = zip(patients.fitted, patients.measures(), strict=True)
     for case in cases:
         if problem := case.problem():
@@ -52,7 +52,7 @@ def result_row(case: Case, answer: Array | str, fit: Array | str | None = None) 
             f"and the rest is for a rate of {case.heart_rate:g}"
         )
     diastolic = case.values["pulmonary_diastolic_mmhg"]
-    if np.isnan(case.filling[0]) and diastolic > _HIGHEST_NORMAL_MMHG:
+    if np.isnan(case.means[0]) and diastolic > _HIGHEST_NORMAL_MMHG:
         assumed = usual_filling(np.array([diastolic]))[0, 0]
         cautions.append(
             f"there is no {WEDGE}, so the pulmonary measures rest on an assumed {assumed:.0f}, "

@@ -14,11 +14,13 @@ from tasks.intake.table_records import unused_columns
 from tasks.intake.tables import Row, Table, read_table
 from tasks.intake.tables.folder import each_table
 from tasks.wbc.physiology.circulation import Array
+from tasks.wbc.physiology.filling import usual_mean
 from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES, MODEL_HEART_RATE, time_scale
 
 HEART_RATE = "heart_rate_bpm"
 RV_ESV = "rv_esv_ml"
 WEDGE, LEFT_ATRIAL, RIGHT_ATRIAL = "wedge_mmhg", "left_atrial_mmhg", "right_atrial_mmhg"
+PULMONARY_MEAN = "pulmonary_mean_mmhg"
 
 POSSIBLE = {
     "aortic_systolic_mmhg": (40, 320),
@@ -35,11 +37,15 @@ POSSIBLE = {
     WEDGE: (0, 60),
     LEFT_ATRIAL: (0, 60),
     RIGHT_ATRIAL: (-5, 45),
+    PULMONARY_MEAN: (3, 150),
 }
 
 _OTHER_NAMES = {
     HEART_RATE: r"^(hr|pulse)$|(heart|pulse)_?rate|bpm",
-    WEDGE: r"wedge|occlusion_pressure|(^|_)m?(pcwp?|pawp|paop|pcp|pwp)(_|$)",
+    WEDGE: r"(wedge|occlusion|pulmonary_capillary)($|_(mean|pressure|mm_?hg))"
+    r"|(^|_)m?(pcwp?|pawp|paop|pcp|pwp)(_|$)",
+    PULMONARY_MEAN: r"(^|_)(mpap|papm|pap?_mean|mean_pap?)(_|$)"
+    r"|mean_pulmonary_(arter|pressure)|pulmonary_(arter[a-z]+_)?(pressure_)?mean",
     LEFT_ATRIAL: r"(left_atri[a-z]+|(^|_)la)_(mean|pressure|mm_?hg)|(^|_)m?lap(_|$)",
     RIGHT_ATRIAL: r"(right_atri[a-z]+|(^|_)ra|central_venous)_(mean|pressure|mm_?hg)"
     r"|(^|_)m?(rap|cvp)(_|$)",
@@ -49,8 +55,8 @@ _ORDERED = (
     ("aortic_diastolic_mmhg", "aortic_systolic_mmhg"),
     ("pulmonary_diastolic_mmhg", "pulmonary_systolic_mmhg"),
     ("lv_esv_ml", "lv_edv_ml"),
-    (WEDGE, "pulmonary_systolic_mmhg"),
-    (LEFT_ATRIAL, "pulmonary_systolic_mmhg"),
+    ("pulmonary_diastolic_mmhg", PULMONARY_MEAN),
+    (PULMONARY_MEAN, "pulmonary_systolic_mmhg"),
 )
 
 
@@ -65,10 +71,12 @@ class Case:
         return self.values.get(HEART_RATE, MODEL_HEART_RATE)
 
     @property
-    def filling(self) -> Array:
-        """Its wedge and right atrial pressure, with NaN for one that was not measured."""
+    def means(self) -> Array:
+        """Its wedge, right atrial and pulmonary pressure, with NaN where none was measured."""
         left = self.values.get(WEDGE, self.values.get(LEFT_ATRIAL, np.nan))
-        return np.array([left, self.values.get(RIGHT_ATRIAL, np.nan)])
+        return np.array(
+            [left, *(self.values.get(name, np.nan) for name in (RIGHT_ATRIAL, PULMONARY_MEAN))]
+        )
 
     def at_model_rate(self, names: tuple[str, ...]) -> Array:
         given: Array = np.array([self.values[name] for name in names])
@@ -83,8 +91,7 @@ class Case:
         }
 
     def problem(self) -> str | None:
-        needed = (*MEASUREMENTS, *({HEART_RATE} & self.row.cells.keys()))
-        if missing := [name for name in needed if name not in self.values]:
+        if missing := [name for name in MEASUREMENTS if name not in self.values]:
             return f"incomplete: there is no {', '.join(missing)}"
         return next((f"impossible: {reason}" for reason in self._impossibilities()), None)
 
@@ -94,8 +101,11 @@ class Case:
             if not low <= values.get(name, low) <= high:
                 yield f"{name} is {values[name]:g}, outside {low} to {high}; check its unit"
         for lower, higher in _ORDERED:
-            if values.get(lower, 0) >= values[higher]:
+            if values.get(lower, 0) >= values.get(higher, np.inf):
                 yield f"{lower} is not below {higher}"
+        usual = usual_mean(values["pulmonary_systolic_mmhg"], values["pulmonary_diastolic_mmhg"])
+        if (wedge := self.means[0]) >= (mean := values.get(PULMONARY_MEAN, float(usual))):
+            yield f"a wedge pressure of {wedge:g} is not below the pulmonary mean of {mean:.3g}"
         stroke = values["lv_edv_ml"] - values["lv_esv_ml"]
         if values["rv_edv_ml"] <= stroke:
             yield f"rv_edv_ml is not above the stroke volume of {stroke:g} mL"

@@ -17,7 +17,7 @@ _SIDES = (("Left ventricle", "#b2182b"), ("Right ventricle", "#2166ac"))
 
 def draw_loops(case: Case) -> Figure:
     problem = case.problem()
-    patient = None if problem else personalise(case.at_model_rate(MEASUREMENTS)[None], case.filling)
+    patient = None if problem else personalise(case.at_model_rate(MEASUREMENTS)[None], case.means)
     if not (patient and patient.fitted[0]):
         raise FedmoreError(f"{case.row.place} is {problem or NO_FIT}.", "Check its values.")
     _, trace = beat(patient.sides, patient.volumes)

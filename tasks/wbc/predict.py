@@ -22,8 +22,8 @@ def predict(infer: Infer, scale: Scale, paths: Sequence[Path]) -> Iterator[Predi
     yield from others
     # Errors grow steeply at the edge of the training data, where no test of range finds them.
     for case, fit in zip(cases, fit_cases(cases), strict=True):
-        # The network has no input for a filling pressure, and would pass over a measured one.
-        by_network = np.isnan(case.filling).all() and not case.problem()
+        # The network has no input for a mean pressure, and would pass over a measured one.
+        by_network = np.isnan(case.means).all() and not case.problem()
         row = result_row(case, _answer(infer, scale, case) if by_network else fit, fit)
         yield row | {"answered_by": "network" if by_network else "personalisation"}
 

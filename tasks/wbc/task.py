@@ -42,7 +42,7 @@ class Wbc(LayeredTask[WbcSettings]):
         cases = [case for case in cases if case.row.table in cohort.tables]
         named = cohort_patients(cohort, self.settings.patient)
         starts = dict(zip(cohort.tables, cohort.starts.tolist(), strict=False))
-        fits = fit_cases([case for case in cases if not _has_measures(case)], with_filling=False)
+        fits = fit_cases([case for case in cases if not _has_measures(case)], with_means=False)
         rows = []
         for case in cases:
             known = _has_measures(case)

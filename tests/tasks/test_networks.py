@@ -14,6 +14,7 @@ from tasks.registry import resolve_settings, settings_for
         ({"task": "dbt"}, {"network": "resnet", "encoder": "random"}),
         ({"task": "dbt", "stage": "mammogram"}, {"encoder": "resnet18", "width": 64}),
         ({"task": "dbt", "width": 16}, {"network": "thesis", "pixel_mm": 1}),
+        ({"task": "dbt", "width": 64, "encoder": "resnet18"}, {"network": "resnet"}),
         ({"task": "dbt", "encoder": "vgg16"}, {"network": "thesis", "width": 8}),
         ({"task": "dbt", "preset": "full"}, {"network": "thesis", "encoder": "vgg16"}),
         ({"task": "ct"}, {"method": "refine", "size": 512}),

@@ -1,4 +1,4 @@
-"""The mean pressures that fill the heart: in the lungs' veins (wedge), and in the right atrium."""
+"""The mean pressures that fill the heart: in the lungs' veins (wedge), and the right atrium."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ _OF_DIASTOLIC = 0.9
 _LEVELS_OFF_MMHG = 45
 """A high diastolic pressure is more and more often due to the lungs' own vessels."""
 _RIGHT_OF_LEFT = 0.5
+_FORM_FACTOR = 0.4
 _HIGHEST = (0.9, 0.7)
 """Of the pulmonary diastolic pressure. Past these, the model's pressures would cross."""
 _LOWEST = (0.038, 0.027)
@@ -21,6 +22,11 @@ def usual_filling(pulmonary_diastolic: Array) -> Array:
         _OF_DIASTOLIC * pulmonary_diastolic / np.hypot(1, pulmonary_diastolic / _LEVELS_OFF_MMHG)
     )
     return np.column_stack([wedge, _RIGHT_OF_LEFT * wedge])
+
+
+def usual_mean(systolic: Array | float, diastolic: Array | float) -> Array:
+    """Of the pulmonary artery."""
+    return np.asarray(diastolic + _FORM_FACTOR * (systolic - diastolic))
 
 
 def filling_pressures(

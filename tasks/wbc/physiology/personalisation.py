@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tasks.wbc.physiology.circulation import CHAMBER, PERIOD, SIDE, Array, Sides, beat
-from tasks.wbc.physiology.filling import filling_pressures
+from tasks.wbc.physiology.filling import filling_pressures, usual_mean
 from tasks.wbc.physiology.quantities import by_side
 
 INERTANCE = np.array([0.00375, 0.002])
@@ -31,28 +31,32 @@ class Patients:
     """At the start of every beat."""
     fitted: NDArray[np.bool_]
     """Whether the model reproduces the patient's measurements."""
-    excess_resistance: Array
-    """Of each side's vessels, by Ohm's law, where they drain to a pressure that it cannot hold."""
+    resistances: Array
+    """Proximal plus distal; or by Ohm's law, where a pressure is measured or cannot be held."""
 
     def measures(self) -> Array:
         sides, ventricle = self.sides, self.sides["ventricle"]
         heart = ventricle["dead_volume"], 1000 * ventricle["rise"], ventricle["most"]
-        resistance, ratio = sides["proximal"] + sides["distal"], sides["proximal"] / sides["distal"]
-        resistance = resistance + self.excess_resistance
-        return np.stack([*heart, resistance, sides["compliance"], ratio], -1).reshape(-1, 12)
+        vessels = self.resistances, sides["compliance"], sides["proximal"] / sides["distal"]
+        return np.stack([*heart, *vessels], -1).reshape(-1, 12)
 
 
-def personalise(measurements: Array, filling: Array | float = np.nan) -> Patients:
-    """`filling` has each one's wedge and right atrial pressure, with NaN where none is measured."""
-    _, diastolic, edv, esv, _ = by_side(measurements)
-    own, held = filling_pressures(diastolic[:, 1], (edv - esv)[:, 0], np.asarray(filling))
+def personalise(measurements: Array, means: Array | float = np.nan) -> Patients:
+    """`means` has each one's wedge, right atrial and pulmonary pressure; NaN if not measured."""
+    systolic, diastolic, edv, esv, _ = by_side(measurements)
+    means, stroke = np.broadcast_to(means, (len(measurements), 3)), (edv - esv)[:, 0]
+    own, held = filling_pressures(diastolic[:, 1], stroke, means[:, :2])
     wanted = np.column_stack([measurements, held])
     with np.errstate(all="ignore"):
         parts = [_fit(wanted[start : start + _BATCH]) for start in range(0, len(wanted), _BATCH)]
     sides, volumes, fitted = map(np.concatenate, zip(*parts, strict=True))
-    excess = (held - own)[:, ::-1] * PERIOD / (edv - esv)
-    drains = (sides["proximal"] + sides["distal"] + excess > 0).all(1)
-    return Patients(sides, volumes, fitted & drains, excess)
+    flow = stroke / PERIOD
+    resistances = sides["proximal"] + sides["distal"] + (held - own)[:, ::-1] / flow[:, None]
+    # Far from the usual wedge pressure, the model's curve has a higher mean than a patient's.
+    mean = np.where(np.isnan(means[:, 2]), usual_mean(systolic, diastolic)[:, 1], means[:, 2])
+    is_measured = np.isfinite(means[:, [0, 2]]).any(1)
+    resistances[is_measured, 1] = ((mean - own[:, 0]) / flow)[is_measured]
+    return Patients(sides, volumes, fitted & (resistances > 0).all(1), resistances)
 
 
 def set_directly(measurements: Array) -> Sides:

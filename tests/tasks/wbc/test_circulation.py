@@ -88,7 +88,8 @@ def test_known_parameters_are_recovered(known):
 
     solution = root(against_the_rule, [15, 15], options={"eps": 1e-6})
     assert abs(solution.fun).max() < 1e-4
-    found = personalise(*np.split(run(solution.x), [9], axis=1))
+    seen = run(solution.x)
+    found = personalise(seen[:, :9], np.column_stack([seen[:, 9:], [np.nan]]))
     assert found.fitted.all()
     for name, values in known.items():
         recovered = (found.sides if name in SIDE.names else found.sides["ventricle"])[name][0]

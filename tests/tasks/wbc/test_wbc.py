@@ -49,10 +49,9 @@ def test_the_network_has_the_parameters_of_table_5_4():
         ({"rv_edv_ml": 70}, "impossible: rv_edv_ml is not above the stroke volume of 75"),
         ({"rv_esv_ml": 100}, "impossible: stroke volumes of 75 and 40"),
         ({"heart_rate_bpm": 180}, "impossible: lv_ejection_time_ms takes most of a beat"),
-        ({"heart_rate_bpm": ""}, "incomplete: there is no heart_rate_bpm"),
         ({"lv_edv_ml": "?"}, "incomplete: there is no lv_edv_ml"),
-        ({"wedge_mmhg": 26}, "impossible: wedge_mmhg is not below pulmonary_systolic"),
-        ({"wedge_mmhg": 20}, "beyond the model"),
+        ({"wedge_mmhg": 20}, "impossible: a wedge pressure of 20 is not below the pulmonary mean"),
+        ({"pulmonary_mean_mmhg": 9}, "impossible: pulmonary_diastolic_mmhg is not below"),
         ({"pulmonary_systolic_mmhg": 6, "pulmonary_diastolic_mmhg": 1}, "beyond the model"),
     ],
 )
@@ -80,6 +79,8 @@ def test_a_faster_heart_is_the_same_circulation_in_less_time(tmp_path):
         ("PCWP", "wedge_mmhg"),
         ("Wedge pressure (mmHg)", "wedge_mmhg"),
         ("mean LAP", "left_atrial_mmhg"),
+        ("mPAP", "pulmonary_mean_mmhg"),
+        ("pulmonary capillary pressure", "wedge_mmhg"),
         ("CVP", "right_atrial_mmhg"),
         ("RA pressure", "right_atrial_mmhg"),
     ],
@@ -128,22 +129,30 @@ def test_an_answer_that_strays_from_personalisation_says_so(tmp_path):
     assert "systemic_compliance_ml_per_mmhg is 28% from" in result_row(case, astray, fit)["caution"]
 
 
-def test_with_no_heart_rate_there_is_no_resistance(tmp_path):
-    (row,) = personalised(write(tmp_path, {}))
+@pytest.mark.parametrize("rate", [{}, {"heart_rate_bpm": ""}])
+def test_with_no_heart_rate_there_is_no_resistance(tmp_path, rate):
+    (row,) = personalised(write(tmp_path, rate))
     assert {name for name in MEASURES if row[name] is None} == set(RESISTANCES)
     assert "resistances are left out" in row["caution"]
 
 
 def test_the_pulmonary_resistance_is_normal_and_follows_a_measured_wedge_pressure(tmp_path):
-    """At 25/10 mmHg, with a mean of about 17, and 5.5 L/min."""
+    """At 25/10 mmHg, with a mean of 16, and 5.5 L/min."""
     patient, wedges = RATE | {"lv_esv_ml": 125 - 5500 / 75}, np.array([2, 5, 8, 9, 10, 12, 14])
     changes = [{"wedge_mmhg": wedge} for wedge in ["", *wedges]] + [{"left_atrial_mmhg": 8}]
     rows = personalised(write(tmp_path, *(patient | change for change in changes)))
     usual, *measured, atrial = (row[RESISTANCES[1]] * 1000 / 60 for row in rows)
     assert 0.5 < usual < 2, "in Wood units"
-    assert measured == pytest.approx((17 - wedges) / 5.5, abs=0.1)
+    assert measured == pytest.approx((16 - wedges) / 5.5)
     assert atrial == pytest.approx(measured[2])
     assert {row["caution"] for row in rows} == {None}
+
+
+def test_a_measured_mean_pressure_gives_the_catheter_laboratorys_resistance(tmp_path):
+    measured = {"pulmonary_mean_mmhg": 15, "wedge_mmhg": 7, "wedge_saturation": 97}
+    cases, _ = read_cases([write(tmp_path, RATE | measured, RATE | {"pulmonary_mean_mmhg": 15})])
+    both, assumed = (fit[MEASURES.index(RESISTANCES[1])] * 93.75 for fit in fit_cases(cases))
+    assert (both, assumed) == pytest.approx((15 - 7, 15 - 8.8), abs=0.02)
 
 
 def test_the_systemic_resistance_follows_a_measured_right_atrial_pressure(tmp_path):
@@ -156,7 +165,7 @@ def test_a_high_pulmonary_pressure_with_no_wedge_pressure_has_a_caution(tmp_path
     assumed, measured = personalised(write(tmp_path, high, high | {"wedge_mmhg": 10}))
     assert "there is no wedge_mmhg" in assumed["caution"]
     assert measured["caution"] is None
-    assert measured[RESISTANCES[1]] > 1.4 * assumed[RESISTANCES[1]]
+    assert assumed[RESISTANCES[1]] < measured[RESISTANCES[1]] == pytest.approx((46 - 10) / 93.75)
 
 
 def test_a_measured_pressure_is_not_lost_on_the_network_nor_taught_to_it(tmp_path):
