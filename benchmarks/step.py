@@ -56,11 +56,13 @@ def measure(values: Mapping[str, Any], device: torch.device) -> Step:
     )
 
 
-def main(names: list[str]) -> None:
+def main(arguments: list[str]) -> None:
+    """Tasks, and KEY=VALUE for their settings."""
     warm_up(threads=1)
-    for name in names:
+    settings = dict(argument.split("=") for argument in arguments if "=" in argument)
+    for name in (argument for argument in arguments if "=" not in argument):
         for precision in ("auto", "float32"):
-            step = measure({"task": name, "precision": precision}, torch.device("cpu"))
+            step = measure({"task": name, **settings, "precision": precision}, torch.device("cpu"))
             extra = f"; augmentation {step.augmentation * 1000:.2g} ms" if step.augmentation else ""
             ratio = step.ciphertext / step.plaintext
             print(

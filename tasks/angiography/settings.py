@@ -37,7 +37,7 @@ class AngiographySettings(LayeredSettings):
     """The most pixels in 256 by which a training frame is moved at random, in each direction."""
     max_rotation: float = Field(default=15, ge=0, le=45)
     """The most degrees by which it is turned."""
-    max_zoom: float = Field(default=0.35, ge=0, le=0.5)
+    max_zoom: float = Field(default=0.25, ge=0, le=0.5)
     """The most by which it is enlarged or reduced, as a fraction."""
 
     @model_validator(mode="before")
