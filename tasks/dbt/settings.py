@@ -15,10 +15,8 @@ PRETRAINED: Defaults = {
     "width": FULL_WIDTH,
     "local_epochs": 1,
     "learning_rate": 1e-3,
-    "rounds": 50,
-    "evaluate_every": 25,
-    "pixel_mm": 0.45,
-    "patch": 192,
+    "rounds": 30,
+    "pixel_mm": 0.65,
 }
 FINE_TUNING: Defaults = {"rounds": 20, "local_epochs": 2, "learning_rate": 5e-4}
 THESIS: Defaults = {

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
+from tasks.wbc.data import HEART_RATE
 from tasks.wbc.physiology.circulation import Array
 from tasks.wbc.physiology.personalisation import personalise
-from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES
+from tasks.wbc.physiology.quantities import MEASUREMENTS, MEASURES, MODEL_HEART_RATE
 
 _SPLITS = ["train"] * 7 + ["validation"] + ["test"] * 2
 
@@ -50,7 +51,9 @@ def draw_measurements(count: int, random: Generator) -> Array:
 def write_patients(folder: Path, samples: int, seed: int) -> None:
     with (folder / "patients.csv").open("w", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["patient", "split", *MEASUREMENTS, *MEASURES])
+        table.writerow(["patient", "split", *MEASUREMENTS, *MEASURES, HEART_RATE])
         for index, row in enumerate(np.column_stack(draw_patients(samples, seed))):
             patient, split = f"synthetic-{seed}-{index + 1}", _SPLITS[index % len(_SPLITS)]
-            table.writerow([patient, split, *(f"{value:.6g}" for value in row)])
+            table.writerow(
+                [patient, split, *(f"{value:.6g}" for value in (*row, MODEL_HEART_RATE))]
+            )

@@ -7,14 +7,14 @@ from tests.support.deployment import SITES, Deployment
 from tests.support.plain import bits
 from tests.support.relay import Relay
 
-UPDATE_BYTES = 4 * 530_561
+UPDATE_BYTES = 4 * 696_161
 
 
 @pytest.mark.parametrize("is_download", [False, True], ids=["upload", "download"])
 def test_a_transfer_goes_on_from_where_its_link_was_cut(deployment, undisturbed, is_download):
     relay = deployment.relay
     cuts, before = relay.cuts, relay.passed[not is_download]
-    relay.cuts_downloads, relay.cut_after = is_download, 1_900_000
+    relay.cuts_downloads, relay.cut_after = is_download, 2_500_000
     job = deployment.submit()
     assert [row.sites for row in deployment.finish(job).rounds] == [list(SITES)] * 2
     assert relay.cuts == cuts + 1

@@ -71,12 +71,15 @@ def test_a_trainer_that_hangs_is_replaced_and_the_operator_told(deployment, sout
 @pytest.mark.parametrize("fault", ["hang", "hold evaluation"])
 def test_cancelling_stops_preparation_and_evaluation(deployment, south, fault):
     (held := deployment.folder / "south" / "held").unlink(missing_ok=True)
+    usual = deployment.sites["south"].read_settings().min_samples
     deployment.configure("south", min_samples=1)
     deployment.set_fault("south", fault)
     job = deployment.submit()
     eventually(held.exists, "south to be held up")
     assert is_alive(south)
     deployment.operator.cancel(job)
+    # It decides which patients the next model is calibrated on.
+    deployment.configure("south", min_samples=usual)
 
 
 def test_a_share_that_hangs_under_a_new_offer_holds_up_nothing(deployment, tmp_path):

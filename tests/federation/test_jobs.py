@@ -68,7 +68,7 @@ def test_a_site_with_no_record_of_a_job_can_still_export_it(deployment):
 
 def test_the_order_of_more_does_not_change_the_model(deployment):
     jobs = [deployment.submit(more_order=order) for order in (1, 4)]
-    sizes = [deployment.finish(job).rounds[0].upload_bytes // 530_561 for job in jobs]
+    sizes = [deployment.finish(job).rounds[0].upload_bytes // 696_161 for job in jobs]
     assert sizes == [4, 4]
     assert bits(deployment.weights(jobs[0])) == bits(deployment.weights(jobs[1]))
 

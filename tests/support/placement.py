@@ -18,7 +18,7 @@ from tests.support.small_tasks import small_case
 def start():
     torch.set_num_threads(1)
     register()
-    adversarial.load_features = lambda name, device: nn.AvgPool2d(2)
+    adversarial.vgg_features = lambda name, device: nn.AvgPool2d(2)
 
 
 def mix():

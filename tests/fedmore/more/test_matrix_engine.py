@@ -21,7 +21,8 @@ BATCHES = {
 
 
 def in_float64_with_sgd(name, engine):
-    task = load_task({"task": name, "engine": engine})
+    network = {"network": "thesis"} if name == "angiography" else {}
+    task = load_task({"task": name, "engine": engine, **network})
     build = task.build_model
     task.build_model = lambda: build().double()
     task.build_optimisers = lambda model, progress: [torch.optim.SGD(model.parameters(), 0.01)]

@@ -165,7 +165,8 @@ def literal_step(layers, criterion, weights, cipher, batch):
     [("angiography", (2, 1, 256, 256), 1), ("mnist", (4, 1, 28, 28), 10), ("wbc", (8, 9), 12)],
 )
 def test_the_literal_algebra_with_the_trace_agrees_to_1e_9(key, name, shape, outputs):
-    task = load_task({"task": name, "precision": "float32"})
+    network = {"network": "thesis"} if name == "angiography" else {}
+    task = load_task({"task": name, "precision": "float32", **network})
     task.build_model = lambda build=task.build_model: build().double()
     task.build_optimisers = lambda model, progress: [torch.optim.SGD(model.parameters(), 0.01)]
     torch.manual_seed(0)

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,8 @@ def plain_logits(task, model, paths):
     network = task.build_model().eval()
     network.load_state_dict(model.weights)
     with torch.no_grad():
-        return network(torch.cat([filled_frames(path, 1) for path in paths]).float())[:, 0]
+        frames = torch.cat([filled_frames(path, 1, 128) for path in paths]).float()
+        return model.weights["calibration"][0] * network(frames)[:, 0]
 
 
 def stored(folder):
@@ -63,10 +65,11 @@ def spellings(secret):
     return secret, secret.hex().encode(), base64.b64encode(secret).rstrip(b"=")
 
 
-def test_the_result_document(result, out):
+def test_the_result_document(result, out, task):
     (first,) = result["rounds"]
-    assert (result["parameters"], first["round"], first["sites"]) == (530_561, 1, SITES)
-    assert 0 < first["upload_bytes"] - 4 * 530_561 < 1000
+    assert (result["parameters"], first["round"], first["sites"]) == (696_161, 1, SITES)
+    buffers = sum(map(torch.numel, task.build_model().buffers()))
+    assert 0 < first["upload_bytes"] - 4 * 696_161 - 16 * buffers < 1000
     assert result["synthetic"]
     assert json.loads((out / "result.json").read_text()) == result
 
@@ -79,7 +82,11 @@ def test_the_model_is_plain_federated_averaging(out, model, task):
         dataset = Dataset(SiteHome(out / "federation" / site).vault, "samples.angiography")
         seed = trainer.round_seed(task, site, 1)
         batches = trainer.training_batches(task, dataset, seed)
-        models.append(train_plainly(task, start, batches, seed))
+        (network := task.build_model().eval()).load_state_dict(
+            train_plainly(task, start, batches, seed)
+        )
+        infer = torch.no_grad()(partial(task.infer, network))
+        models.append(network.state_dict() | trainer.tuned(task, infer, dataset, 1, 1))
         counts.append(dataset.count("train"))
     assert largest_difference(model.weights, weighted_mean(models, counts)) < 1e-6
     assert largest_difference(model.weights, start) > 1e-4
@@ -109,6 +116,7 @@ def test_predict_labels_files_and_folders(result, model, task, angiograms, tmp_p
             "path": str(path),
             "label": "RCA" if p > 0.5 else "LCA",
             "probability": pytest.approx(max(p, 1 - p), abs=1e-5),
+            "caution": None,
         }
         for path, p in zip([first, second], right, strict=True)
     ]
@@ -144,7 +152,7 @@ def test_nothing_at_the_coordinator_correlates_with_the_weights(result, out, mod
 
 
 def test_no_site_folder_holds_a_readable_sample_model_or_key(result, out, model, task, angiograms):
-    middle = slice(70_000, 70_032)
+    middle = slice(17_000, 17_032)
     records = task.scan(angiograms).records
     private = [next(task.prepare(r))["input"].numpy().tobytes()[middle] for r in records]
     private += [record.path.read_bytes()[1000:1032] for record in records]
