@@ -69,7 +69,7 @@ def test_the_result_document(result, out, task):
     (first,) = result["rounds"]
     assert (result["parameters"], first["round"], first["sites"]) == (696_161, 1, SITES)
     buffers = sum(map(torch.numel, task.build_model().buffers()))
-    assert 0 < first["upload_bytes"] - 4 * 696_161 - 16 * buffers < 1000
+    assert 0 < first["upload_bytes"] - 4 * 696_161 - 12 * buffers < 1000
     assert result["synthetic"]
     assert json.loads((out / "result.json").read_text()) == result
 
