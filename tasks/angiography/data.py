@@ -42,8 +42,8 @@ def filled_frames(path: Path, most: int, side: int = SIDE) -> Tensor:
         if len(frames) > 1:
             frames.sort(key=lambda frame: _dark_lines(frame, field), reverse=True)
         _require_dark_vessels(frames[0], field)
-    # Half precision is finer than an X-ray's noise, and lies on the cipher's grid.
     best = torch.from_numpy(np.stack(frames[:most])).unsqueeze(1)
+    # Half precision is finer than an X-ray's noise, and lies on the cipher's grid.
     return functional.avg_pool2d(best, SIDE // side).half()
 
 

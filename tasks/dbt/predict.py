@@ -86,9 +86,9 @@ def predict_files(
             yield entry
         else:
             studies[entry.patient, entry.study].append(replace(entry, boxes=[], masks=[]))
-    rows = []
+    rows, confidence = [], Confidence.of(infer)
     for study in studies.values():
-        for result in _search_study(infer, settings, study, output.folder):
+        for result in _search_study(infer, confidence, settings, study, output.folder):
             rows += [] if isinstance(result, Skipped) else [result]
             yield result
     if rows:
@@ -96,7 +96,7 @@ def predict_files(
 
 
 def _search_study(
-    infer: Infer, settings: DbtSettings, entries: list[Entry], folder: Path
+    infer: Infer, confidence: Confidence, settings: DbtSettings, entries: list[Entry], folder: Path
 ) -> Iterator[Row | Skipped]:
     loaded = []
     for entry in entries:
@@ -106,15 +106,13 @@ def _search_study(
         except FedmoreError as error:
             yield Unusable(entry.path, str(error))
     readings = read_views([view for *_, view, _ in loaded], infer, settings)
-    confidence = Confidence.of(infer)
     names = _told_apart(orientation.name for *_, orientation in loaded)
-    for (entry, stack, seen, orientation), reading, view in zip(
-        loaded, readings, names, strict=True
-    ):
+    for (entry, stack, _, orientation), reading, view in zip(loaded, readings, names, strict=True):
         name = f"{entry.patient} {view}".strip()
         folder.mkdir(parents=True, exist_ok=True)
         picture = unused_path(folder, re.sub(r"[^\w-]+", "_", name)[:100], ".png")
-        caution = "; ".join(filter(None, (orientation.doubt, confidence.caution(seen))))
+        doubts = orientation.doubt, confidence.caution(reading.placed.view)
+        caution = "; ".join(filter(None, doubts))
         title = "\n".join([name, *textwrap.wrap(caution, _TITLE_LETTERS)])
         draw_overlay(reading.placed, reading.findings, title).savefig(picture)
         is_measured = bool(stack.pixel_mm) and not orientation.doubt

@@ -33,7 +33,7 @@ class Scale:
 
 
 def _estimates(inputs: Tensor) -> Array:
-    """As logarithms, in the order of the measures."""
+    """As logarithms. Stored models rest on these, so a change needs a new `task_version`."""
     systolic, diastolic, edv, esv, ejection = by_side(inputs.double().exp().numpy())
     pulse, stroke = systolic - diastolic, edv - esv
     downstream = usual_filling(diastolic[:, 1])[:, ::-1]

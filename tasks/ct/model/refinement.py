@@ -80,7 +80,7 @@ class Refinement(nn.Module):
         return over_mirror_images(self.unet, first_images(sinograms, *self._scan))
 
     def optimisers(self, rate: float) -> list[Optimizer]:
-        """Muon for the inner layers gains as much as several times the steps would under Adam."""
+        """Muon for the inner layers, which learn more from as many steps than under Adam."""
         outer = *self.unet.first.parameters(), *self.unet.last.parameters()
         inner = {p: None for p in self.parameters() if p.ndim == 4 and p not in set(outer)}
         rest = [p for p in self.parameters() if p not in inner]
