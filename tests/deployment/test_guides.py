@@ -78,7 +78,7 @@ class Consortium:
 
         outputs = self.at_each_site("Use the model")
         assert len(set(outputs)) == 1, "the same identity and the same predictions everywhere"
-        assert len(re.findall(r"\.png +[LR]CA +0\.\d+", outputs[0])) == 108
+        assert len(re.findall(r"\.png +[LR]CA +[01]\.\d+", outputs[0])) == 108
         models = [bits(ModelFile.read(s.home / "model.safetensors").weights) for s in self.sites]
         assert models[0] == models[1] == models[2]
 

@@ -1,5 +1,7 @@
 """Ordinary PyTorch, for encrypted paths to be compared with."""
 
+from hashlib import sha256
+
 import torch
 
 
@@ -27,7 +29,8 @@ def weighted_mean(models, counts):
 
 
 def bits(tensors):
-    return {name: value.cpu().contiguous().numpy().tobytes() for name, value in tensors.items()}
+    """Digests, since pytest takes many minutes to show how two models' bytes differ."""
+    return {name: sha256(value.cpu().numpy().tobytes()).digest() for name, value in tensors.items()}
 
 
 def largest_difference(first, second):
