@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Summary
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from fedmore.protocol.status import Overview, State
+from fedmore.protocol.status import State
 
 
 class CoordinatorMetrics:
@@ -29,17 +29,19 @@ class CoordinatorMetrics:
 class OverviewCollector(Collector):
     """Gauges that are read from the true state at each scrape."""
 
-    def __init__(self, overview: Callable[[], Overview]) -> None:
-        self._overview = overview
+    def __init__(
+        self, sites: Callable[[], dict[str, bool]], states: Callable[[], dict[str, State]]
+    ) -> None:
+        self._sites, self._states = sites, states
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        overview = self._overview()
+        states = list(self._states().values())
         sites = GaugeMetricFamily(
             "fedmore_coordinator_site_connected", "1 while a site is connected.", labels=["site"]
         )
-        for site, connected in overview.sites.items():
+        for site, connected in self._sites().items():
             sites.add_metric([site], connected)
         jobs = GaugeMetricFamily("fedmore_coordinator_jobs", "Jobs, by state.", labels=["state"])
         for state in State:
-            jobs.add_metric([state], sum(job.state == state for job in overview.jobs))
+            jobs.add_metric([state], states.count(state))
         yield from (sites, jobs)

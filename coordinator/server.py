@@ -35,8 +35,8 @@ from fedmore.system.files import sole_user
 from fedmore.system.logs import Log
 from fedmore.system.monitoring import new_registry, serve_monitoring
 
-_CALLS_PER_SITE = 4
-"""A site holds a call for its heartbeat and one for work. Threads are started only as needed."""
+_CALLS_PER_SITE = 8
+"""One for its heartbeat, one for work, and one for each sum. Threads start only as needed."""
 
 
 class _ServerCertificate:
@@ -78,7 +78,7 @@ def serve(folder: Path) -> None:
         roster = SiteRoster(home, presence)
         sums = Sums(uploads, roster, SystemClock())
         status = Status(home, roster)
-        registry.register(OverviewCollector(status.overview))
+        registry.register(OverviewCollector(status.sites, status.states))
         access = Access(home.members, journal.log)
         gate = Gate(access)
         workflows = Workflows(home, roster, uploads, sums, journal, metrics)

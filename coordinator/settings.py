@@ -24,6 +24,8 @@ class CoordinatorSettings(Strict):
     dashboard: str = "auto"
     """Where to serve the dashboard: HOST:PORT, off, or auto for 127.0.0.1:9483, or another port
     there if that is taken. It has a token but no TLS, so reach it through a tunnel."""
+    jobs_at_once: int = Field(default=3, ge=1, le=100)
+    """How many jobs run side by side. One that waits or is paused does not count."""
     certificate_days: float = Field(default=365, gt=0, le=3650)
     """The life of a certificate. Each is renewed halfway through."""
 

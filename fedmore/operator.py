@@ -1,7 +1,7 @@
 """An operator's folder, and the calls that an operator may make."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -11,13 +11,22 @@ from fedmore.protocol.rpc import federation_pb2 as pb
 from fedmore.protocol.rpc.connection import CALL_SECONDS, Connection, enrol, require_compatible
 from fedmore.protocol.rpc.federation_pb2_grpc import JobsStub
 from fedmore.protocol.settings import JobSettings
-from fedmore.protocol.status import EvaluationRequest, JobRecord, JobReport, Overview, RoundReport
+from fedmore.protocol.status import (
+    EvaluationRequest,
+    JobRecord,
+    JobReport,
+    Listing,
+    Overview,
+    RoundReport,
+)
 from fedmore.system.address import HostPort, ProxyUrl
 from fedmore.system.files import private_folder
 from fedmore.system.home import new_home, read_settings, write_settings
 from fedmore.validation import Strict, validate
 
 SETTINGS_FILE = "operator.toml"
+
+_LONG_SECONDS = 10 * CALL_SECONDS
 
 
 class MemberSettings(Strict):
@@ -58,30 +67,47 @@ class Operator(Connection):
 
     def record(self, job: str) -> JobRecord:
         with self.calling() as channel:
-            chunks = JobsStub(channel).Record(pb.JobName(job=job), timeout=10 * CALL_SECONDS)
-            return JobRecord.model_validate_json(b"".join(chunk.data for chunk in chunks))
+            chunks = JobsStub(channel).Record(pb.JobName(job=job), timeout=_LONG_SECONDS)
+            return JobRecord.model_validate_json(_joined(chunks))
 
     def offers(self) -> dict[str, Offers]:
         """By site, as each last announced them."""
         with self.calling() as channel:
-            chunks = JobsStub(channel).Offers(pb.Empty(), timeout=10 * CALL_SECONDS)
-            return FEDERATION_OFFERS.validate_json(b"".join(chunk.data for chunk in chunks))
+            chunks = JobsStub(channel).Offers(pb.Empty(), timeout=_LONG_SECONDS)
+            return FEDERATION_OFFERS.validate_json(_joined(chunks))
 
     def cancel(self, job: str) -> None:
         with self.calling() as channel:
             JobsStub(channel).Cancel(pb.JobName(job=job), timeout=CALL_SECONDS)
 
-    def overview(self) -> Overview:
+    def pause(self, job: str) -> None:
         with self.calling() as channel:
-            document = JobsStub(channel).List(pb.Empty(), timeout=CALL_SECONDS)
-        return Overview.model_validate_json(document.json)
+            JobsStub(channel).Pause(pb.JobName(job=job), timeout=CALL_SECONDS)
+
+    def resume(self, job: str) -> None:
+        with self.calling() as channel:
+            JobsStub(channel).Resume(pb.JobName(job=job), timeout=CALL_SECONDS)
+
+    def extend(self, job: str, rounds: int) -> None:
+        with self.calling() as channel:
+            JobsStub(channel).Extend(pb.Extension(job=job, rounds=rounds), timeout=CALL_SECONDS)
+
+    def overview(self, listing: Listing | None = None) -> Overview:
+        document = pb.Document(json=(listing or Listing()).model_dump_json())
+        with self.calling() as channel:
+            chunks = JobsStub(channel).List(document, timeout=_LONG_SECONDS)
+            return Overview.model_validate_json(_joined(chunks))
+
+    def sites(self) -> dict[str, bool]:
+        """Whether each is connected."""
+        return self.overview(Listing(limit=0)).sites
 
     def report(self, job: str, after_round: int = 0) -> JobReport:
         """The job's status, and a page of the rounds after `after_round`."""
         request = pb.ReportRequest(job=job, after_round=after_round)
         with self.calling() as channel:
-            document = JobsStub(channel).Report(request, timeout=CALL_SECONDS)
-        return JobReport.model_validate_json(document.json)
+            chunks = JobsStub(channel).Report(request, timeout=CALL_SECONDS)
+            return JobReport.model_validate_json(_joined(chunks))
 
     def follow(self, job: str, pause: float = 0.25) -> Iterator[JobReport]:
         """Reports with every round so far, until the job has ended."""
@@ -98,3 +124,7 @@ class Operator(Connection):
             if page.status.state.has_ended:
                 return
             time.sleep(pause)
+
+
+def _joined(chunks: Iterable[pb.Chunk]) -> bytes:
+    return b"".join(chunk.data for chunk in chunks)

@@ -69,7 +69,7 @@ def bench(task: str, sites: int, data: Path | None = None, split: bool = False) 
         }
         federation = LocalFederation(folder, agents="benchmarks.support.ballast:agents")
         with federation.running(free_loopback_address(), task, shares) as operator:
-            while not all(operator.overview().sites.values()):
+            while not all(operator.sites().values()):
                 federation.require_running()
                 time.sleep(0.2)
             yield Bench(federation, operator, task)

@@ -1,14 +1,14 @@
 """What the dashboard shows at this moment."""
 
 from coordinator.jobs.status import Status
-from fedmore.protocol.status import JobStatus
+from fedmore.protocol.status import JobStatus, Listing
 from fedmore.report.experiments import gather
 from fedmore.report.pages import render
 
 
 def current_view(source: Status, wanted: str) -> str:
     """With the job that is wanted, or else the one that is running, or else the last."""
-    overview = source.overview()
+    overview = source.overview(Listing())
     queue = [status for status in overview.jobs if not status.state.has_ended]
     jobs = queue + [status for status in reversed(overview.jobs) if status.state.has_ended]
     names = [status.job for status in jobs]

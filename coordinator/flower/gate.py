@@ -1,81 +1,54 @@
-"""Flower's Fleet service behind mutual TLS, forwarded to the SuperLink.
+"""Flower's Fleet service behind mutual TLS.
 
-A site is its certificate: it can pull only its own instruction and answer only that. Messages
+A site is its certificate: it can pull only its own instructions and answer only those. Messages
 cross the gate whole, so the calls for objects, nodes, runs and bundles are not served.
 """
 
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
 import grpc
-from flwr.app import Error, Message
+from flwr.app import Message
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2, message_pb2
-from flwr.supercore.inflatable.inflatable_object import InflatableObject
 
-from coordinator.flower.node import Node
-from coordinator.flower.superlink import LINK_ERRORS
 from coordinator.services.access import Access
 from fedmore.errors import Denial, RefusalError
 from fedmore.identity import Role
-from fedmore.protocol.envelope import unwrap, wrap
-from fedmore.protocol.messages import Uploaded
+from fedmore.protocol.envelope import unwrap
 from fedmore.protocol.rpc.options import PULL_SECONDS
 
 _CONFIRM_SECONDS = 2.5
 """How long a revoked site may be left waiting for work that it will not get."""
-BARE_REPLY = 0
-"""The code of an error that only carries a reply. The SuperLink's own have others."""
-_BARE = {"", Uploaded().model_dump_json()}
+
+Replies = SimpleQueue[tuple[str, str]]
+"""Each with its site."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Exchange:
-    """An instruction that the SuperLink holds for a site, until its reply is there too."""
+    """An instruction that is wanted from a site. One that reconnects gets it again."""
 
     site: str
-    node: Node
     message_id: str
-    objects: Mapping[str, InflatableObject]
-    """The parts of the instruction as it was pushed."""
-    finished: "SimpleQueue[Exchange]"
-    """Told when the reply is whole in the SuperLink, or when `failure` is set."""
-    failure: Exception | None = None
-    answered: bool = False
-    _instruction: Message | None = None
-    _lock: threading.RLock = field(default_factory=threading.RLock)
-
-    def instruction(self) -> Message:
-        """The SuperLink delivers once. This copy lets a site that reconnects have it again."""
-        with self._lock:
-            self._instruction = self._instruction or self.node.pull(self.objects)
-            return self._instruction
-
-    def answer(self, json: str) -> None:
-        """The reply is made anew here, so a site sets none of its metadata, not even the time."""
-        with self._lock:
-            if not self.answered:
-                # Content costs the SuperLink two more calls, and Flower's only message without any
-                # is an error. So a reply with nothing to say travels as one.
-                body = Error(BARE_REPLY, json) if json in _BARE else wrap(json, self.message_id)
-                self.node.push(Message(body, reply_to=self.instruction()))
-                self.answered = True
-                self.finished.put(self)
-
-    def fail(self, error: Exception) -> RefusalError:
-        self.failure = error
-        self.finished.put(self)
-        return RefusalError(Denial.RESTARTING, "The SuperLink is restarting.")
+    instruction: Callable[[], Message]
+    replies: Replies
 
 
 class Gate:
+    """All sites get their instructions in one order, so no two jobs can wait for each other."""
+
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._changed = threading.Condition()
-        self._exchanges: dict[str, Exchange] = {}
+        self._lock = threading.RLock()
+        self._changed: dict[str, threading.Condition] = defaultdict(
+            lambda: threading.Condition(self._lock)
+        )
+        self._exchanges: dict[str, dict[str, Exchange]] = defaultdict(dict)
         self._closed = False
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -93,62 +66,62 @@ class Gate:
         }
         return grpc.method_handlers_generic_handler("flwr.proto.Fleet", calls)
 
-    def offer(self, exchanges: list[Exchange]) -> None:
-        """Replace what is wanted from the sites."""
-        with self._changed:
-            self._exchanges = {exchange.site: exchange for exchange in exchanges}
-            self._changed.notify_all()
+    def offer(self, exchanges: Iterable[Exchange]) -> None:
+        with self._lock:
+            for exchange in exchanges:
+                self._exchanges[exchange.site][exchange.message_id] = exchange
+                self._changed[exchange.site].notify_all()
+
+    def withdraw(self, exchanges: Iterable[Exchange]) -> None:
+        with self._lock:
+            for exchange in exchanges:
+                self._exchanges[exchange.site].pop(exchange.message_id, None)
 
     def close(self) -> None:
-        self._closed = True
-        self.offer([])
+        with self._lock:
+            self._closed = True
+            for condition in self._changed.values():
+                condition.notify_all()
 
     def _pull(
         self, request: fleet_pb2.PullMessagesRequest, context: grpc.ServicerContext
     ) -> fleet_pb2.PullMessagesResponse:
+        """The request names the instructions that the site has in hand."""
         with self._access.admit(context, Role.SITE) as caller:
             for _ in range(int(PULL_SECONDS / _CONFIRM_SECONDS)):
-                with self._changed:
-                    woken = self._changed.wait_for(
-                        lambda: self._unanswered(caller.name) or self._closed, _CONFIRM_SECONDS
+                with self._lock:
+                    self._changed[caller.name].wait_for(
+                        lambda: self._next(caller.name, request.message_ids) or self._closed,
+                        _CONFIRM_SECONDS,
                     )
                 self._access.confirm(caller)
-                if woken or not context.is_active():
+                if exchange := self._next(caller.name, request.message_ids):
+                    message = message_to_proto(exchange.instruction())
+                    return fleet_pb2.PullMessagesResponse(messages_list=[message])
+                if self._closed or not context.is_active():
                     break
-            if not (exchange := self._unanswered(caller.name)):
-                return fleet_pb2.PullMessagesResponse()
-            _require_own_node(request.node.node_id or exchange.node.id, exchange)
-            try:
-                message = message_to_proto(exchange.instruction())
-            except LINK_ERRORS as error:
-                raise exchange.fail(error) from None
-            return fleet_pb2.PullMessagesResponse(messages_list=[message])
+            return fleet_pb2.PullMessagesResponse()
 
     def _push(
         self, request: fleet_pb2.PushMessagesRequest, context: grpc.ServicerContext
     ) -> fleet_pb2.PushMessagesResponse:
+        """Only the content goes on, so a site sets none of the metadata, not even the time."""
         with self._access.admit(context, Role.SITE) as caller:
-            exchange = self._exchanges.get(caller.name)
             for reply in request.messages_list:
-                if not exchange or reply.metadata.reply_to_message_id != exchange.message_id:
+                with self._lock:
+                    own = self._exchanges[caller.name]
+                    exchange = own.pop(reply.metadata.reply_to_message_id, None)
+                if not exchange:
                     raise RefusalError(
                         Denial.UNWANTED, "No such reply is wanted from this site now."
                     )
-                _require_own_node(reply.metadata.src_node_id, exchange)
-                try:
-                    exchange.answer(_json_in(reply))
-                except LINK_ERRORS as error:
-                    raise exchange.fail(error) from None
+                exchange.replies.put((caller.name, _json_in(reply)))
             return fleet_pb2.PushMessagesResponse()
 
-    def _unanswered(self, site: str) -> Exchange | None:
-        exchange = self._exchanges.get(site)
-        return exchange if exchange and not (exchange.answered or exchange.failure) else None
-
-
-def _require_own_node(node_id: int, exchange: Exchange) -> None:
-    if node_id != exchange.node.id:
-        raise RefusalError(Denial.NOT_ALLOWED, "That node is not this site's.")
+    def _next(self, site: str, in_hand: Collection[str]) -> Exchange | None:
+        with self._lock:
+            wanted = self._exchanges[site].values()
+            return next((each for each in wanted if each.message_id not in in_hand), None)
 
 
 def _json_in(reply: message_pb2.Message) -> str:

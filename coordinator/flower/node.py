@@ -1,4 +1,4 @@
-"""The Flower node that the coordinator keeps on a site's behalf."""
+"""The Flower node that the coordinator keeps on its sites' behalf."""
 
 import time
 from collections.abc import Mapping

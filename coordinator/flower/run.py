@@ -65,7 +65,7 @@ class _GridClient(RuntimeHttpClient):
 
 @contextmanager
 def hosted_run(link: SuperLink) -> Iterator[tuple[Grid, Context]]:
-    """One at a time, since Flower keeps the run's identity in a global."""
+    """There is only one, since Flower keeps the run's identity in a global."""
     token = _start(link)
     with _GridClient(link, token) as client:
         task = client.PullTaskInput(PullTaskInputRequest())

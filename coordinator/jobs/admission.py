@@ -16,6 +16,8 @@ def admit_job(home: CoordinatorHome, settings: JobSettings) -> JobSettings:
     _require_enrolled(home, "evaluation_sites", settings.evaluation_sites)
     if settings.folds > 1 and not settings.fold:
         raise FedmoreError("fold: say which of the folds this job tests on.")
+    if settings.first_rounds:
+        raise FedmoreError("first_rounds follows from 'fedmore job extend'. Leave it out.")
     if not settings.start_from:
         if settings.start_aggregate or settings.ancestors:
             raise FedmoreError("start_aggregate and ancestors follow from start_from. Give that.")

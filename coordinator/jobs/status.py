@@ -1,23 +1,34 @@
 """The status of jobs and sites, from the store and from what is going on now."""
 
 from datetime import UTC, datetime
+from itertools import takewhile
+from typing import NamedTuple
 
 import fedmore
 from coordinator.home import CoordinatorHome
 from coordinator.rounds.ports import Activity, Roster
+from coordinator.rounds.reasons import behind
 from coordinator.store.history import History
 from coordinator.store.offers import recorded_offers
 from coordinator.store.results import Results
 from coordinator.store.schema import JobRow, RoundRow
+from fedmore.protocol.messages import Refusal
 from fedmore.protocol.offers import Offers
 from fedmore.protocol.status import (
     JobRecord,
     JobReport,
     JobStatus,
+    Listing,
     Overview,
     RoundReport,
     State,
 )
+
+
+class _Now(NamedTuple):
+    state: State
+    detail: str
+    refusals: dict[str, Refusal]
 
 
 class Status:
@@ -27,12 +38,20 @@ class Status:
         self._home = home
         self._roster = roster
 
-    def overview(self) -> Overview:
+    def overview(self, listing: Listing) -> Overview:
+        states = self.states(listing.task, listing.submitted_by)
+        wanted = [job for job, state in states.items() if state in (listing.states or [state])]
+        page = wanted[::-1][(listing.page - 1) * listing.limit :][: listing.limit]
+        jobs = list(map(self._status, self._home.jobs.named(page)))
+        return Overview(jobs=jobs, total=len(wanted), sites=self.sites())
+
+    def states(self, task: str = "", operator: str = "") -> dict[str, State]:
+        stored = self._home.jobs.states(task, operator)
+        return {job: self._now(job, state).state for job, state in stored.items()}
+
+    def sites(self) -> dict[str, bool]:
         sessions = self._roster.connected()
-        return Overview(
-            jobs=[self._status(job) for job in self._home.jobs.recent()],
-            sites={site: site in sessions for site in self._home.members.sites()},
-        )
+        return {site: site in sessions for site in self._home.members.sites()}
 
     def offers(self) -> dict[str, Offers]:
         recorded = recorded_offers(self._home.database)
@@ -67,15 +86,25 @@ class Status:
         tested = {site: digest for result in results for site, digest in result.snapshots.items()}
         return tested | {s: c["snapshot"] for s, c in (trainers or {}).items() if c.get("snapshot")}
 
+    def _now(self, job: str, state: State, detail: str = "") -> _Now:
+        if state != State.RUNNING:
+            return _Now(state, detail, {})
+        if activity := self.activities.get(job):
+            return _Now(activity.state, activity.detail, activity.refusals)
+        return _Now(State.WAITING, "the coordinator is restarting", {})
+
+    def _ahead_of(self, job: str) -> list[str]:
+        earlier = takewhile(job.__ne__, self._home.jobs.open())
+        activities = ((name, self.activities.get(name)) for name in earlier)
+        return [
+            name for name, a in activities if a and a.is_under_way and not a.interrupted.is_set()
+        ]
+
     def _status(self, job: JobRow) -> JobStatus:
-        state, detail = State(job.state), job.detail
-        activity = self.activities.get(job.name) if state == State.RUNNING else None
-        if activity:
-            state, detail = activity.state, activity.detail
-        elif state == State.RUNNING:
-            state, detail = State.WAITING, "the coordinator is restarting"
-        elif state == State.QUEUED and (ahead := self._home.jobs.next_round()[0]) != job.name:
-            detail = f"behind {ahead}"
+        state, detail, refusals = self._now(job.name, State(job.state), job.detail)
+        if job.state == State.QUEUED:
+            ahead = self._ahead_of(job.name)
+            detail = behind(ahead) if len(ahead) >= self._home.settings.jobs_at_once else ""
         return JobStatus(
             job=job.name,
             settings=job.settings,
@@ -84,7 +113,7 @@ class Status:
             state=state,
             detail=detail,
             rounds_done=History(self._home.database, job.name).rounds_done(),
-            refusals=activity.refusals if activity else {},
+            refusals=refusals,
             synthetic=job.synthetic,
             test=job.test,
             intervals=job.intervals or {},

@@ -12,7 +12,7 @@ from coordinator.jobs.cross_site import CrossSite
 from coordinator.journal import Journal
 from coordinator.rounds.evaluation import ask_for_totals, lacks_its_sum, pooled_result
 from coordinator.rounds.participants import Participants, Terms
-from coordinator.rounds.ports import UNINTELLIGIBLE, JobFailedError
+from coordinator.rounds.ports import UNINTELLIGIBLE, JobFailedError, JobInterruptedError
 from coordinator.rounds.quorum import in_agreement
 from coordinator.rounds.sums import Round, Sums
 from coordinator.store.aggregates import Aggregates
@@ -77,6 +77,8 @@ class Training:
         self._finish_interrupted_round()
         while True:
             last, job = self._history.last(), self._home.jobs.get(self._job)
+            if job.settings["rounds"] != self._settings.rounds:
+                raise JobInterruptedError  # It has been extended, and is taken up again.
             if last is None:
                 self._initialise()
             elif last.closed_at is None:
@@ -95,9 +97,9 @@ class Training:
 
     def _finish_interrupted_round(self) -> None:
         last = self._history.last()
-        due = self._job, last.number + 1 if last else 0, last.identity if last else None
+        due = (last.number + 1, last.identity) if last else (0, None)
         with self._sums.finish(
-            lambda kept: (kept.job, kept.number, kept.parent) == due, self._participants.pause
+            self._job, lambda kept: (kept.number, kept.parent) == due, self._participants.pause
         ) as found:
             if found:
                 self._add_and_commit(*found)

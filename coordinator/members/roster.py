@@ -1,19 +1,26 @@
 """The federation's sites as a round sees them: enrolled, connected, and offering what."""
 
+import time
 from collections.abc import Mapping
 
 from coordinator.home import CoordinatorHome
 from coordinator.members.presence import Presence, Session
 from coordinator.store.offers import recorded_offers
 
+_FRESH_SECONDS = 0.1
+
 
 class SiteRoster:
     def __init__(self, home: CoordinatorHome, presence: Presence) -> None:
         self._home = home
         self._presence = presence
+        self._enrolled: tuple[float, list[str]] = 0, []
 
     def enrolled(self) -> list[str]:
-        return self._home.members.sites()
+        """Every job that waits asks for them all the time."""
+        if (now := time.monotonic()) > self._enrolled[0]:
+            self._enrolled = now + _FRESH_SECONDS, self._home.members.sites()
+        return self._enrolled[1]
 
     def connected(self) -> Mapping[str, Session]:
         return self._presence.sessions()

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from coordinator.rounds.ports import Asking, Clock, Inbox, Roster
 from coordinator.rounds.quorum import in_agreement, largest_group
-from fedmore.errors import Denial, RefusalError
 from fedmore.protocol.groups import Application, Stage, Standing
 from fedmore.protocol.messages import Message
 
@@ -86,11 +85,12 @@ class Gathering:
             self._is_resumed, self._since = True, self._clock.now()
             return self._is_whole
 
+    def expects(self, site: str, token: str) -> bool:
+        return self._tokens.get(site) == token
+
     def apply(self, site: str, application: Application, seconds: float) -> Standing:
         """Take a site's ticket or receipt, and wait up to so long for news of it."""
         with self._changed:
-            if self._tokens.get(site) != application.token:
-                raise unwanted()
             if (stage := self._stage(site, application.ticket)) == Stage.WAITING:
                 self._enter(site, application)
             elif stage == Stage.WHOLE and self.group and application.receipt:
@@ -251,10 +251,6 @@ class Gathering:
         """One that has just lost its link is taken to be."""
         agent = self._roster.connected().get(site)
         return instance is not None and (not (agent and instance) or agent.instance == instance)
-
-
-def unwanted() -> RefusalError:
-    return RefusalError(Denial.UNWANTED, "No such ticket is wanted from this site now.")
 
 
 def _agreeing(entrants: Mapping[str, Entrant]) -> Collection[str]:

@@ -56,6 +56,7 @@ class Participants:
     ) -> None:
         """`on_refusal` is told the site, its refusal, and whether that is a new one."""
         self.settings, self.quorum = terms.settings, terms.quorum
+        self.job = terms.later.name if terms.later else terms.job
         self.key_fingerprint = ""
         """Of the newest shared key that most of the sites hold."""
         self._terms = terms
@@ -102,7 +103,10 @@ class Participants:
                 continue
             # Sites that are reconnecting, as after a restart, should not miss the round.
             if group and all(map(self._roster.is_gone, set(members) - set(present))):
-                return {site: ready[site] for site in group}
+                self._activity.is_under_way = True
+                if not self._activity.ahead:
+                    return {site: ready[site] for site in group}
+                self._activity.report(State.QUEUED, reasons.behind(self._activity.ahead))
             if not group:
                 self._activity.report(State.WAITING, self._shortfall(members, ready))
             self._clock.sleep(_TICK_SECONDS)
@@ -114,6 +118,7 @@ class Participants:
             key_fingerprint=self.key_fingerprint,
             asked_by=self._terms.asked_by,
             later=self._terms.later,
+            beside=self._activity.beside,
             token=secrets.token_hex(16),
             **fields,
         )
@@ -212,7 +217,8 @@ class Participants:
 
     def _present(self, members: list[str]) -> list[str]:
         """Those connected. What was known of an agent is forgotten when it restarts."""
-        agents = {s: agent for s, agent in self._roster.connected().items() if s in members}
+        connected = self._roster.connected()
+        agents = {site: connected[site] for site in members if site in connected}
         for site, agent in agents.items():
             if self._instances.get(site) != agent.instance:
                 self._instances[site] = agent.instance

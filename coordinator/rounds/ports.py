@@ -19,7 +19,7 @@ Collect = Callable[[float], dict[str, Reply]]
 
 class Transport(Protocol):
     def send(self, instructions: Mapping[str, Instruction]) -> AbstractContextManager[Collect]:
-        """One to each site. Whatever is unanswered on leaving is withdrawn."""
+        """One to each site, alike but for its token. What is unanswered on leaving is withdrawn."""
 
 
 class Clock(Protocol):
@@ -68,10 +68,10 @@ class Inbox(Protocol):
 
     def sum_of(self, names: Collection[str]) -> bytes: ...
 
-    def keep_note(self, note: str) -> None:
+    def keep_note(self, group: str, note: str) -> None:
         """For after a restart, until the uploads are closed."""
 
-    def note(self) -> str | None: ...
+    def notes(self) -> list[str]: ...
 
     def close(self, names: Iterable[str]) -> None: ...
 
@@ -98,14 +98,22 @@ class Activity:
     ready: set[str] = field(default_factory=set)
     """The sites that have accepted the job, with data for it, and so may fetch its models."""
     interrupted: threading.Event = field(default_factory=threading.Event)
-    """Set when the job is cancelled or the coordinator stops."""
+    """Set when the job is cancelled or paused, or the coordinator stops."""
+    is_under_way: bool = True
+    """False from when it has to wait until it has its quorum again."""
+    ahead: Sequence[str] = ()
+    """The jobs that it must leave the sites to, before its next step."""
+    beside: Sequence[str] = ()
+    """All other jobs that have not ended."""
 
     def report(self, state: State, detail: str, awaited: Sequence[str] = ()) -> None:
         self.state, self.detail, self.awaited = state, detail, awaited
+        if state == State.WAITING:
+            self.is_under_way = False
 
 
 class JobInterruptedError(Exception):
-    """The job was cancelled or the coordinator stops, so nothing more is done for it."""
+    """The job was cancelled, paused or extended, or the coordinator stops."""
 
 
 class JobFailedError(Exception):

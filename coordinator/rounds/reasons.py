@@ -40,6 +40,10 @@ def waiting(doing: str, awaited: Sequence[str], is_overdue: bool) -> str:
     return f"{doing}: waiting for {list_sites(awaited)}{', past the deadline' * is_overdue}"
 
 
+def behind(jobs: Sequence[str]) -> str:
+    return f"behind {list_sites(jobs)}"
+
+
 def too_few_others(min_sites: int) -> str:
     return f"It requires {min_sites} sites (min_sites)."
 

@@ -10,7 +10,6 @@ from coordinator.jobs.admission import admit_evaluation, admit_job
 from coordinator.jobs.status import Status
 from coordinator.journal import Journal
 from coordinator.services.access import Access
-from coordinator.store.jobs import JobEndedError
 from fedmore.errors import Denial, FedmoreError, RefusalError
 from fedmore.identity import Role
 from fedmore.protocol.limits import CHUNK_BYTES, MAX_SETTINGS_BYTES
@@ -18,7 +17,7 @@ from fedmore.protocol.offers import FEDERATION_OFFERS
 from fedmore.protocol.rpc import federation_pb2 as pb
 from fedmore.protocol.rpc.federation_pb2_grpc import JobsServicer
 from fedmore.protocol.settings import JobSettings
-from fedmore.protocol.status import EvaluationRequest, State
+from fedmore.protocol.status import EvaluationRequest, Listing, State
 from fedmore.validation import Model, validate
 
 
@@ -58,26 +57,44 @@ class JobsService(JobsServicer):
         with self._access.admit(context, Role.OPERATOR):
             yield from _chunks(FEDERATION_OFFERS.dump_json(self._status.offers()))
 
-    def Report(self, request: pb.ReportRequest, context: grpc.ServicerContext) -> pb.Document:
+    def Report(
+        self, request: pb.ReportRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.Chunk]:
         with self._access.admit(context, Role.OPERATOR):
             report = self._status.report(request.job, request.after_round)
-            return pb.Document(json=report.model_dump_json())
+            yield from _chunks(report.model_dump_json().encode())
 
-    def List(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Document:
+    def List(self, request: pb.Document, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
         with self._access.admit(context, Role.OPERATOR):
-            return pb.Document(json=self._status.overview().model_dump_json())
+            overview = self._status.overview(_read(Listing, request.json, "the options"))
+            yield from _chunks(overview.model_dump_json().encode())
 
     def Cancel(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Empty:
+        return self._stop(request.job, State.CANCELLED, context)
+
+    def Pause(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Empty:
+        return self._stop(request.job, State.PAUSED, context)
+
+    def Resume(self, request: pb.JobName, context: grpc.ServicerContext) -> pb.Empty:
         with self._access.admit(context, Role.OPERATOR) as caller:
-            try:
-                self._home.jobs.set_state(request.job, State.CANCELLED, f"by {caller.name}")
-            except JobEndedError as ended:
-                raise RefusalError(
-                    Denial.OVER, f"The job {request.job} is over: {ended}."
-                ) from None
-            if activity := self._status.activities.get(request.job):
+            self._home.jobs.resume(request.job)
+            self._journal.note("resumed", job=request.job, by=caller.name)
+            return pb.Empty()
+
+    def Extend(self, request: pb.Extension, context: grpc.ServicerContext) -> pb.Empty:
+        with self._access.admit(context, Role.OPERATOR) as caller:
+            if not request.rounds:
+                raise FedmoreError("A job is extended by one round or more.")
+            self._home.jobs.extend(request.job, request.rounds)
+            self._journal.note("extended", job=request.job, by=caller.name, rounds=request.rounds)
+            return pb.Empty()
+
+    def _stop(self, job: str, state: State, context: grpc.ServicerContext) -> pb.Empty:
+        with self._access.admit(context, Role.OPERATOR) as caller:
+            self._home.jobs.stop(job, state, caller.name)
+            if activity := self._status.activities.get(job):
                 activity.interrupted.set()
-            self._journal.note("cancelled", job=request.job, by=caller.name)
+            self._journal.note(state, job=job, by=caller.name)
             return pb.Empty()
 
 

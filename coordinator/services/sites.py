@@ -167,7 +167,7 @@ class SitesService(SitesServicer):
         return any(
             running.name == job.name or running.uses(job.name)
             for running in map(self._home.jobs.get, at_work)
-            if not State(running.state).has_ended
+            if running.state == State.RUNNING
         )
 
     def _file_named(self, job: str, identity: str) -> Path:
@@ -183,8 +183,7 @@ class SitesService(SitesServicer):
         raise RefusalError(Denial.UNKNOWN, "The job keeps no such aggregate.")
 
     def _notice(self) -> pb.Notice:
-        job, number = self._home.jobs.next_round()
-        return pb.Notice(job=job, round=number)
+        return pb.Notice(rounds=self._home.jobs.next_rounds())
 
     def _while_allowed(self, caller: Caller, items: Iterable[Item]) -> Iterator[Item]:
         confirmed_at = time.monotonic()

@@ -57,7 +57,7 @@ class LocalModels:
         return found
 
 
-def discard_local_models(folder: Path, but_for: str) -> None:
+def discard_local_models(folder: Path, but_for: Collection[str]) -> None:
     for path in (folder / _LOCAL_MODELS).glob("*"):
-        if path.name != but_for:
+        if path.name not in but_for:
             shutil.rmtree(path)

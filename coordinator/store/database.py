@@ -2,7 +2,7 @@
 
 import errno
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,10 +35,10 @@ class Database:
                 "Check the disk's space and the folder's owner, or restore it from a backup.",
             ) from None
 
-    def first(self, query: Executable, **values: object) -> Row[*tuple[Any, ...]] | None:
-        """One row, more cheaply than through a session, for what sites ask each second."""
+    def rows(self, query: Executable, **values: object) -> Sequence[Row[*tuple[Any, ...]]]:
+        """More cheaply than through a session, for what sites ask each second."""
         with self._engine.connect() as connection:
-            return connection.execute(query, values).first()
+            return connection.execute(query, values).all()
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

@@ -162,5 +162,5 @@ class History:
         fallback = [row for row in earlier if row.verified][-1:]
         for row in earlier:
             is_asked_for = bool(every and row.number) and row.number % every == 0
-            is_good = row.number in {job.best_round, job.runner_up}
+            is_good = row.number in {job.best_round, job.runner_up, *(job.earlier_models or ())}
             row.kept = row in fallback or is_good or is_asked_for

@@ -29,8 +29,8 @@ class Members:
         self._database = database
 
     def identify(self, serial: str) -> Caller:
-        found = self._database.first(_BY_SERIAL, serial=serial)
-        row = _require_valid(CertificateRow(**found._mapping) if found else None)
+        found = self._database.rows(_BY_SERIAL, serial=serial)
+        row = _require_valid(CertificateRow(**found[0]._mapping) if found else None)
         return Caller(serial, row.name, Role(row.role), row.is_invitation)
 
     def current(self) -> list[CertificateRow]:

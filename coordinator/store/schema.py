@@ -7,7 +7,7 @@ from sqlalchemy import JSON, ForeignKey, ForeignKeyConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from fedmore.protocol.settings import Aggregate, JobSettings
-from fedmore.protocol.status import JobKind
+from fedmore.protocol.status import JobKind, kind_of
 
 
 class Base(DeclarativeBase):
@@ -62,10 +62,13 @@ class JobRow(Base):
     ranking: Mapped[dict[str, Any] | None]
     readers: Mapped[list[str] | None]
     """The sites that have trained or evaluated its model."""
+    earlier_models: Mapped[list[int] | None]
+    """The rounds that it had finished with when it was extended."""
+    description: Mapped[dict[str, Any] | None]
 
     @property
     def kind(self) -> JobKind:
-        return JobKind.EVALUATE if self.evaluation else JobKind.TRAIN
+        return kind_of(self.settings, self.evaluation)
 
     def admits(self, site: str) -> bool:
         if self.evaluation:

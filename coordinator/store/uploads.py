@@ -2,7 +2,6 @@
 
 import io
 import os
-import shutil
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,8 +13,6 @@ from fedmore.errors import DamagedError, Denial, RefusalError
 from fedmore.protocol.limits import MAX_UPLOAD_BYTES
 from fedmore.protocol.sealed import WORD, Header, add_words
 from fedmore.system.files import private_folder, write_atomically
-
-_NOTE = "group.json"
 
 
 @dataclass
@@ -38,9 +35,12 @@ class Uploads:
         """Only a group that has left a note outlasts a restart."""
         self._folder = folder
         self._uploads: dict[str, _Upload] = {}
-        if not (folder / _NOTE).exists():
-            shutil.rmtree(folder, ignore_errors=True)
-        for path in private_folder(folder).glob("*.words"):
+        for path in list(private_folder(folder).iterdir()):
+            if not (
+                path.suffix in {".words", ".receipt", ".note"} and self._note(path.stem).exists()
+            ):
+                path.unlink()
+        for path in folder.glob("*.words"):
             receipt = path.with_suffix(".receipt")
             self._uploads[path.stem] = _Upload(
                 site="",
@@ -53,12 +53,12 @@ class Uploads:
 
     def expect(self, names: Mapping[str, str], most_words: int | None, *, durable: bool) -> None:
         most = MAX_UPLOAD_BYTES if most_words is None else most_words * WORD.itemsize
-        self._uploads |= {name: _Upload(site, most, durable) for site, name in names.items()}
+        self._uploads.update({name: _Upload(site, most, durable) for site, name in names.items()})
 
     def close(self, names: Iterable[str]) -> None:
         """Delete them, and refuse any that come late."""
-        (self._folder / _NOTE).unlink(missing_ok=True)
         for name in names:
+            self._note(name).unlink(missing_ok=True)
             if upload := self._uploads.pop(name, None):
                 with upload.lock:
                     self._path(name).unlink(missing_ok=True)
@@ -136,12 +136,16 @@ class Uploads:
         self.add(names, target := io.BytesIO())
         return target.getvalue()
 
-    def keep_note(self, note: str) -> None:
-        """It lasts until the uploads that it is about are closed."""
-        write_atomically(self._folder / _NOTE, note.encode())
+    def keep_note(self, group: str, note: str) -> None:
+        """It lasts until the group's uploads are closed."""
+        write_atomically(self._note(group), note.encode())
 
-    def note(self) -> str | None:
-        return (self._folder / _NOTE).read_text() if (self._folder / _NOTE).exists() else None
+    def notes(self) -> list[str]:
+        return [path.read_text() for path in self._folder.glob("*.note")]
+
+    def _note(self, name: str) -> Path:
+        """An upload's name begins with its group's."""
+        return self._folder / f"{name.partition('-')[0]}.note"
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.words"

@@ -33,7 +33,7 @@ def say_federation_offers(by_site: Mapping[str, Offers]) -> None:
 def require_fitting_offers(operator: Operator, job: TaskSettings) -> None:
     """Before it is queued, so that a slip waits for no other job and costs no site a question."""
     by_site, misfits = operator.offers(), dict[str, str]()
-    connected = (site for site, is_there in operator.overview().sites.items() if is_there)
+    connected = (site for site, is_there in operator.sites().items() if is_there)
     # The offers of a site that is away may have changed, so it is left to answer for itself.
     for site in filter(job.admits, connected):
         offers = {n: offer for n, offer in by_site.get(site, {}).items() if offer.task == job.task}

@@ -41,6 +41,8 @@ class Instruction(Message):
     asked_by: Name
     later: LaterEvaluation | None = None
     """If the job has ended, and an operator has asked for this since."""
+    beside: tuple[Name, ...] = ()
+    """The other jobs that have not ended, whose prepared samples a site keeps."""
     token: str = ""
     """Names this one request to this one site, whose ticket or upload must quote it."""
 

@@ -96,6 +96,10 @@ class JobSettings(Strict):
     """Filled in for you: the round and identity of that model."""
     ancestors: tuple[Name, ...] = ()
     """Filled in for you: that job, the one that it started from, and so on."""
+    first_rounds: Rounds | None = None
+    """Filled in for you: the rounds that it was submitted with, if `job extend` has added more."""
+    describes: bool = False
+    """Filled in for you: whether it only describes the data, as `job describe` asks."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -131,5 +135,8 @@ class JobSettings(Strict):
         return self.model_dump(mode="json", exclude_unset=True)
 
     def digest(self) -> str:
-        canonical = json.dumps(self.as_given(), sort_keys=True)
-        return hashlib.sha256(canonical.encode()).hexdigest()
+        """Of the job as it was submitted, so that its aggregates open after it is extended."""
+        values = self.as_given()
+        if first := values.pop("first_rounds", None):
+            values["rounds"] = first
+        return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from fedmore.protocol.figures import Figures, Intervals, Metrics, Ranking
 from fedmore.protocol.messages import Refusal
-from fedmore.protocol.settings import Aggregate, JobSettings, Purpose, Sites
+from fedmore.protocol.settings import Aggregate, CommaSeparated, JobSettings, Purpose, Sites
 from fedmore.validation import Strict
 
 FEDERATED, POOLED, OWN = "federated", "pooled", "alone"
@@ -53,12 +53,20 @@ class Result(Strict):
 class JobKind(StrEnum):
     TRAIN = "train"
     EVALUATE = "evaluate"
+    DESCRIBE = "describe"
+
+
+def kind_of(settings: Mapping[str, Any], evaluation: object) -> JobKind:
+    if evaluation:
+        return JobKind.EVALUATE
+    return JobKind.DESCRIBE if settings.get("describes") else JobKind.TRAIN
 
 
 class State(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     WAITING = "waiting"
+    PAUSED = "paused"
     FINISHED = "finished"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -111,6 +119,14 @@ class JobStatus(Strict):
     tested_round: int | None
     evaluation: Evaluation | None
     """What this evaluates, if it is not a training."""
+
+    @property
+    def kind(self) -> JobKind:
+        return kind_of(self.settings, self.evaluation)
+
+    @property
+    def purpose(self) -> str:
+        return self.evaluation.purpose if self.evaluation else self.settings.get("purpose", "")
 
     def describe_model(self) -> str:
         """Which round it is, and why, for a job that picks one."""
@@ -180,8 +196,21 @@ class JobBrief(Strict):
     evaluates: str | None
 
 
+class Listing(Strict):
+    """Which jobs to list. Page 1 has the newest."""
+
+    states: Annotated[tuple[State, ...], CommaSeparated] = ()
+    task: str = ""
+    submitted_by: str = ""
+    limit: int = Field(default=500, ge=0, le=500)
+    page: int = Field(default=1, ge=1)
+
+
 class Overview(Strict):
     jobs: list[JobStatus]
+    """Oldest first."""
+    total: int
+    """On all pages."""
     sites: dict[str, bool]
     """Whether each enrolled site is connected."""
 

@@ -12,7 +12,7 @@ from fedmore.protocol.figures import Figures
 from fedmore.protocol.status import FEDERATED, OWN, POOLED, JobRecord, Result, local_model
 from fedmore.report.folds import over_folds
 
-_NOT_COMPARED = {"start_aggregate", "ancestors", "purpose"}
+_NOT_COMPARED = {"start_aggregate", "ancestors", "purpose", "first_rounds"}
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,7 @@ def _run_job(
 ) -> JobRecord:
     try:
         # With a quorum below the number of sites, the first would otherwise start alone.
-        while not all(operator.overview().sites.values()):
+        while not all(operator.sites().values()):
             federation.require_running()
             time.sleep(0.1)
         for report in operator.follow(operator.submit(settings)):

@@ -1,21 +1,38 @@
 """The site's Flower ClientApp. It is the only code that an instruction can reach."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
+from pydantic import BaseModel
 
 from fedmore.errors import Cause
 from fedmore.protocol.envelope import unwrap, wrap
 from fedmore.protocol.messages import Instruction, Reply
-from site_agent.jobs.host import Host, Trainer
+from site_agent.jobs.host import Host
 from site_agent.network.heartbeat import Heartbeat
 from site_agent.policy.refusals import Failure, failure_of
 
-_NOT_AUDITED = {"settings", "key_fingerprint", "token", "form", "totals"}
+_NOT_AUDITED = {"settings", "key_fingerprint", "beside", "token", "form", "totals", "sums"}
 
 
-def build_client_app(host: Host, trainer: Trainer, heartbeat: Heartbeat) -> ClientApp:
+Work = Callable[[Instruction, Callable[[], bool]], Reply | Failure]
+
+
+class _Company(BaseModel):
+    beside: tuple[str, ...] = ()
+
+
+def jobs_beside(message: Message) -> tuple[str, ...]:
+    """Of an instruction of any kind. What is wrong with it is left for its answer to say."""
+    try:
+        return _Company.model_validate_json(unwrap(message)).beside
+    except ValueError:
+        return ()
+
+
+def build_client_app(host: Host, work: Work, heartbeat: Heartbeat) -> ClientApp:
     app, audit = ClientApp(), host.home.audit
 
     def answer(kind: type[Instruction], message: Message) -> Reply:
@@ -25,7 +42,7 @@ def build_client_app(host: Host, trainer: Trainer, heartbeat: Heartbeat) -> Clie
             job = instruction.job
             details = instruction.model_dump(exclude=_NOT_AUDITED, exclude_none=True)
             audit.record("asked", action=kind.__name__.lower(), **details)
-            outcome = trainer.answer(instruction, heartbeat.watch(*instruction.turn))
+            outcome = work(instruction, heartbeat.watch(*instruction.turn))
         except Exception as error:
             outcome = failure_of(error)
         if isinstance(outcome, Failure):

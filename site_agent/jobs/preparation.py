@@ -1,7 +1,7 @@
 """A job that this site has admitted, with the data that it uses for it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -47,7 +47,7 @@ class Preparer:
         self._link = link
         self._log = log
         self._fingerprint = home.shared_key().fingerprint
-        self._current: tuple[str, PreparedJob] | None = None
+        self._current: tuple[object, PreparedJob] | None = None
         self._logged_at = time.monotonic()
 
     def forget(self) -> None:
@@ -57,16 +57,17 @@ class Preparer:
         """Check local policy, and get the data."""
         site = self._link.site
         admitted = admit(instruction, self._home, site, self._fingerprint)
-        name, known = (None, None) if afresh or not self._current else self._current
-        if known and (name, known.trains) == (admitted.request.name, admitted.trains):
+        wanted = admitted.request.name, admitted.trains, admitted.task.settings.rounds
+        key, known = (None, None) if afresh or not self._current else self._current
+        if known and key == wanted:
             job, dataset = known.job, known.dataset
         else:
             self._current = None
             job = Job(self._home, self._link, instruction.job, admitted.task)
-            dataset = self._pinned(admitted) or self._fill_vault(admitted)
+            dataset = self._pinned(admitted) or self._fill_vault(admitted, instruction.beside)
         self._home.ledger.note_hold(admitted.request.name, None)
         prepared = PreparedJob(job, dataset, admitted.trains, admitted.settings)
-        self._current = admitted.request.name, prepared
+        self._current = wanted, prepared
         return prepared
 
     def _pinned(self, admitted: Admitted) -> Dataset | None:
@@ -76,7 +77,7 @@ class Preparer:
             return None
         return Dataset.kept(self._home.vault, admitted.task.settings.dataset_name, pin.samples)
 
-    def _fill_vault(self, admitted: Admitted) -> Dataset:
+    def _fill_vault(self, admitted: Admitted, beside: Sequence[str]) -> Dataset:
         home, request, task = self._home, admitted.request, admitted.task
         if (hold := request.entry.hold) and hold.is_for_data:
             # The coordinator keeps asking, and all the data need not be read each time.
@@ -101,6 +102,7 @@ class Preparer:
                 admit_snapshot,
                 whole=whole,
                 digests=digests,
+                in_use=home.ledger.samples_pinned_by(beside),
                 progress=partial(self._log_progress, request.name),
             )
         except (FedmoreError, OSError) as error:

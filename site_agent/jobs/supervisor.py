@@ -79,6 +79,10 @@ class Supervisor:
         except Exception as error:
             self._replace(str(error))
 
+    def close(self) -> None:
+        self._child.kill()
+        self._pipe.close()
+
     def _spawn(self, device: str) -> None:
         host, (self._pipe, theirs) = self._host, Pipe()
         arguments = theirs.fileno(), host.home.folder, host.link.site, device, self._threads or 0
@@ -89,13 +93,12 @@ class Supervisor:
                 environment=environment_for(device),
                 keep_open=[theirs.fileno()],
             )
-        served = {"link": host.link, "log": host.log, "metrics": host.metrics}
+        served = {"link": host.link, "log": host.log, "metrics": host.metrics, "turn": host.turn}
         line = Line(self._pipe, served | {"wanted": self._wanted}, self._wait)
         self._trainer: Any = line.remote("trainer")
 
     def _replace(self, why: str) -> None:
-        self._child.kill()
-        self._pipe.close()
+        self.close()
         self._host.log.info("trainer_replaced", detail=why)
         self._host.metrics.trainer_restarts.inc()
         self._spawn(self.device)

@@ -24,7 +24,7 @@ class _Trainer:
     def __init__(self, pipe: str, folder: str, site: str, device: str, threads: str) -> None:
         self.line = line = Line(Connection(int(pipe)), {"trainer": self})
         link, log, metrics = line.remote("link", site=site), *map(line.remote, ("log", "metrics"))
-        self._host = Host(SiteHome(Path(folder)), link, log, metrics)
+        self._host = Host(SiteHome(Path(folder)), link, log, metrics, line.remote("turn"))
         self._wanted = line.remote("wanted")
         self._device = device
         self._asked_at = 0.0

@@ -58,7 +58,7 @@ class Worker:
         self.device = device
         self.is_wanted: Callable[[], bool] = lambda: True
         self._home, self._link, self._log = host.home, host.link, host.log
-        self._metrics = host.metrics
+        self._metrics, self._turn = host.metrics, host.turn
         self._preparer = Preparer(host.home, host.link, host.log, self.share_of)
         self._check_and_prepare = self._preparer.prepare
         self._sums = Sums(host.home, host.link)
@@ -81,6 +81,10 @@ class Worker:
 
     def rest(self, *, is_between_jobs: bool) -> None:
         release_memory()
+
+    def close(self) -> None:
+        self._preparer.forget()
+        self._trained = None
 
     def _do(self, instruction: Instruction) -> Reply:
         work: dict[type[Instruction], Callable[[Any], Reply]] = {
@@ -241,8 +245,9 @@ class Worker:
 
     def _join(self, instruction: Instruction, prepared: PreparedJob, draft: Draft) -> Uploaded:
         subject = draft.subject
-        # The other sites may take hours, and another program can use the GPU meanwhile.
+        # The other sites may take hours, and another job or program can use this one meanwhile.
         release_gpu_cache()
+        self._turn.end()
 
         def require_group(sites: Sequence[str]) -> None:
             if why := contributions.objection_to(sites, prepared.job.task.settings, subject.kind):

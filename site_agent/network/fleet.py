@@ -3,6 +3,8 @@
 A SuperNode would fetch and run the server's bundle. This calls the installed ClientApp instead.
 """
 
+from collections.abc import Sequence
+
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.serde import message_from_proto, message_to_proto
@@ -13,11 +15,11 @@ from fedmore.protocol.rpc.connection import CALL_SECONDS, Connection
 from fedmore.protocol.rpc.options import PULL_SECONDS
 
 
-def pull(connection: Connection) -> Message | None:
-    """Wait for an instruction. Until it is answered, every pull gives the same one."""
+def pull(connection: Connection, in_hand: Sequence[str] = ()) -> Message | None:
+    """Wait for the oldest instruction that is neither answered nor `in_hand`."""
     with connection.calling() as channel:
         response = FleetStub(channel).PullMessages(
-            PullMessagesRequest(), timeout=PULL_SECONDS + CALL_SECONDS
+            PullMessagesRequest(message_ids=in_hand), timeout=PULL_SECONDS + CALL_SECONDS
         )
     return message_from_proto(response.messages_list[0]) if response.messages_list else None
 

@@ -50,8 +50,8 @@ class Heartbeat:
         threading.Thread(target=self._beat_until_dismissed, daemon=True).start()
 
     @property
-    def running_job(self) -> str:
-        return self._latest[1].job
+    def running_jobs(self) -> list[str]:
+        return list(self._latest[1].rounds)
 
     def watch(self, job: str, round_number: int | None) -> Callable[[], bool]:
         """A test of whether they are still wanted. With the link down, they are taken to be."""
@@ -59,7 +59,7 @@ class Heartbeat:
 
         def is_wanted() -> bool:
             asked_at, notice = self._latest
-            is_current = notice.job == job and round_number in {None, notice.round}
+            is_current = job in notice.rounds and round_number in {None, notice.rounds[job]}
             return (asked_at < began or is_current) and not self.dismissal
 
         return is_wanted

@@ -12,7 +12,16 @@ from site_agent.storage.ledger import Entry
 from tasks.registry import resolve_settings
 from tasks.settings import TaskSettings
 
-_SAID_IN_WORDS = {"task", "dataset", "purpose", "folds", "fold", "start_aggregate", "ancestors"}
+_SAID_IN_WORDS = {
+    "task",
+    "dataset",
+    "purpose",
+    "folds",
+    "fold",
+    "start_aggregate",
+    "ancestors",
+    "first_rounds",
+}
 
 
 def explain(entry: Entry, settings: SiteSettings, site: str) -> Iterator[str]:
@@ -31,6 +40,8 @@ def explain(entry: Entry, settings: SiteSettings, site: str) -> Iterator[str]:
     does = "trains and tests" if learns else "tests"
     yield f"It {does} {model} on the data set {job.dataset_name}."
     yield from (f"  {name}: {', '.join(words)}" for name, words in job.question().items())
+    if job.first_rounds:
+        yield f"It has been extended from {job.first_rounds} round(s) to {job.rounds}."
     if job.folds > 1:
         yield f"It is fold {job.fold} of a cross-validation with {job.folds}."
     elif not trains:

@@ -1,5 +1,6 @@
 """What a site remembers of each job: its settings, its approval and how far it has come."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from fedmore.audit import AuditLog
@@ -44,6 +45,12 @@ class Entry(Strict):
     pin: Pin | None = None
     hold: Hold | None = None
 
+    @property
+    def terms(self) -> bytes:
+        """What an approval is for. It covers no rounds that are added later."""
+        added = f"/{self.settings['rounds']}" if self.settings.get("first_rounds") else ""
+        return f"{self.settings_digest}{added}".encode()
+
 
 class Ledger:
     def __init__(self, vault: Vault, audit: AuditLog) -> None:
@@ -78,8 +85,15 @@ class Ledger:
             told = entry.model_dump(include={"settings", "asked_by", "purpose", "evaluates"})
             self._audit.record("job_seen", job=job, **told)
             self._save(job, entry)
-        elif self.entry(job).settings_digest != settings.digest():
+        elif (entry := self.entry(job)).settings_digest != settings.digest():
             raise RefusalError(Cause.SETTINGS, "The job's settings are not those it began with.")
+        elif settings.first_rounds and settings.rounds > entry.settings["rounds"]:
+            self._audit.record("job_extended", job=job, rounds=settings.rounds)
+            self._update(job, settings=settings.as_given(), result=None)
+
+    def samples_pinned_by(self, jobs: Iterable[str]) -> set[str]:
+        known = (job for job in jobs if self._vault.path(f"job.{job}").exists())
+        return {pin.samples for job in known if (pin := self.entry(job).pin)}
 
     def note_synthetic(self, job: str) -> None:
         self._update(job, synthetic=True)
@@ -119,14 +133,14 @@ class Ledger:
         self._audit.record("approved", job=job, settings_digest=entry.settings_digest, **hold)
         if entry.hold and entry.hold.matter:
             self._vault.put(f"approved.{entry.hold.matter}", b"yes")
-        self._vault.put(f"approval.{job}", entry.settings_digest.encode())
+        self._vault.put(f"approval.{job}", entry.terms)
 
     def reject(self, job: str) -> None:
         self._audit.record("rejected", job=job, settings_digest=self.entry(job).settings_digest)
         self._vault.put(f"approval.{job}", _REJECTED)
 
     def is_approved(self, job: str) -> bool:
-        return self._vault.get(f"approval.{job}") == self.entry(job).settings_digest.encode()
+        return self._vault.get(f"approval.{job}") == self.entry(job).terms
 
     def has_approved(self, matter: str) -> bool:
         return bool(self._vault.get(f"approved.{matter}"))

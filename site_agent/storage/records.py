@@ -89,9 +89,9 @@ class RecordStore:
         each = prepare_each(task, [wanted[key] for key in keys], progress)
         self._write(zip(keys, (map(as_bytes, samples) for samples in each), strict=True))
 
-    def remove_the_rest(self) -> None:
+    def remove_the_rest(self, spared: Collection[str]) -> None:
         """So that nothing stays of a patient who has been taken out of the data."""
-        used = {name for name, _ in self.places.values()}
+        used = {*spared, *(name for name, _ in self.places.values())}
         for name in set(self._names()) - used:
             self._vault.path(name).unlink()
 

@@ -1,14 +1,15 @@
 """A data set's prepared samples, by split.
 
 The entry is an index into the packs of `records.py`, so another split decodes nothing. A table's
-rows are in the entry itself, as blocks of arrays.
+rows are in the entry itself, as blocks of arrays. Jobs that run side by side may each have one.
 """
 
 import hashlib
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
+from itertools import count
 from typing import Any, Protocol, Self
 
 import safetensors.torch
@@ -70,10 +71,13 @@ class Dataset:
 
     @classmethod
     def kept(cls, vault: Vault, dataset: str, source_digest: str) -> Self | None:
-        with suppress(FileNotFoundError, DamagedVaultError):
-            if (found := cls(vault, f"samples.{dataset}")).source_digest == source_digest:
-                return found
-        return None
+        return next((d for d in cls._all(vault, dataset) if d.source_digest == source_digest), None)
+
+    @classmethod
+    def _all(cls, vault: Vault, dataset: str) -> Iterator[Self]:
+        for path in vault.sample_files(dataset):
+            with suppress(FileNotFoundError, DamagedVaultError):
+                yield cls(vault, path.name)
 
     @classmethod
     def prepare(
@@ -85,11 +89,13 @@ class Dataset:
         *,
         whole: Catalogue | None = None,
         digests: Digests | None = None,
+        in_use: Collection[str] = (),
         progress: Progress | None = None,
     ) -> Self:
         """`snapshot` names the data, or refuses it. It is called only if the data has changed.
 
-        What has been prepared of the `whole` data set is kept for other jobs.
+        What has been prepared of the `whole` data set is kept for other jobs, and so are the
+        samples whose digests are `in_use`.
         """
         dataset, records = task.settings.dataset_name, catalogue.records
         by_split = {s: [r for r in records if (r.split or "train") == s] for s in SPLITS}
@@ -111,6 +117,13 @@ class Dataset:
             snapshot=snapshot(),
         )
 
+        spared = (
+            [d for d in cls._all(vault, dataset) if d.source_digest in in_use] if in_use else []
+        )
+        taken = {other._own.path for other in spared}
+        names = (f"samples.{dataset}" + f".{number}" * bool(number) for number in count())
+        entry = next(name for name in names if vault.path(name) not in taken)
+
         def owner(record: Record) -> Owner:
             return record.patient, record.alias, record.patient in catalogue.reserved
 
@@ -123,15 +136,19 @@ class Dataset:
                 index.extents[split] += extents
                 index.packs[split] += [name] * len(extents)
                 index.owners[split] += [owner(record)] * len(extents)
-        with (pack := Pack(vault, f"samples.{dataset}", index.edition)).writing() as file:
+        with (pack := Pack(vault, entry, index.edition)).writing() as file:
             for split, own in by_split.items() if contents else ():
                 blocks = prepare_in_blocks(task, own)
                 index.extents[split] += [pack.add(file, as_bytes(block)) for block in blocks]
                 with collection_paused():
                     index.owners[split] += map(owner, own)
             pack.end_with(file, index.model_dump_json().encode())
-        store.remove_the_rest()
-        return cls(vault, f"samples.{dataset}")
+        for path in set(vault.sample_files(dataset)) - {*taken, pack.path}:
+            path.unlink()
+        store.remove_the_rest(
+            {name for other in spared for names in other._index.packs.values() for name in names}
+        )
+        return cls(vault, entry)
 
     @property
     def source_digest(self) -> str:

@@ -64,8 +64,13 @@ class Vault:
     def put(self, name: str, content: bytes) -> None:
         write_atomically(self.path(name), self.encrypt(content, name))
 
+    def sample_files(self, dataset: str) -> list[Path]:
+        further = self._folder.glob(f"samples.{dataset}.*[0-9]")
+        return sorted(filter(Path.exists, (self.path(f"samples.{dataset}"), *further)))
+
     def remove_samples(self, dataset: str) -> None:
-        for path in (self.path(f"{kind}.{dataset}") for kind in _MADE_FROM_DATA):
+        kinds = (self.path(f"{kind}.{dataset}") for kind in _MADE_FROM_DATA)
+        for path in (*self.sample_files(dataset), *kinds):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def verify(self) -> int:

@@ -89,7 +89,7 @@ def test_all_sites_die_and_the_job_goes_on_when_they_return(deployment, undistur
     deployment.kill(*SITES)
     status = deployment.wait_for(job, lambda status: status.state == State.WAITING)
     assert "not connected: north, south, west" in status.detail
-    assert not any(deployment.operator.overview().sites.values())
+    assert not any(deployment.operator.sites().values())
     deployment.set_fault("south", "")
     deployment.start(*SITES)
     deployment.finish(job)

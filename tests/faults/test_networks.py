@@ -62,7 +62,7 @@ def test_a_silent_partition_is_noticed_while_a_slow_site_is_waited_for(deploymen
     runs = len(deployment.audit("coordinator", "job_running", job=job))
     deployment.relay.silent = True
     deployment.wait_for(job, lambda status: status.detail == "training round 1: waiting for north")
-    assert deployment.operator.overview().sites == {"north": True, "south": True, "west": False}
+    assert deployment.operator.sites() == {"north": True, "south": True, "west": False}
     time.sleep(max(began + 70 - time.monotonic(), 0))
     for site in ("north", "west"):
         deployment.set_fault(site, "")

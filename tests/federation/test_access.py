@@ -35,11 +35,14 @@ CALLS = {
     "Announce": lambda c: SitesStub(c).Announce(pb.Document()),
     "Offers": lambda c: list(JobsStub(c).Offers(pb.Empty())),
     "Submit": lambda c: JobsStub(c).Submit(pb.Document()),
-    "Report": lambda c: JobsStub(c).Report(pb.ReportRequest()),
-    "List": lambda c: JobsStub(c).List(pb.Empty()),
+    "Report": lambda c: list(JobsStub(c).Report(pb.ReportRequest())),
+    "List": lambda c: list(JobsStub(c).List(pb.Document(json="{}"))),
     "Evaluate": lambda c: JobsStub(c).Evaluate(pb.Document()),
     "Record": lambda c: list(JobsStub(c).Record(pb.JobName())),
     "Cancel": lambda c: JobsStub(c).Cancel(pb.JobName()),
+    "Pause": lambda c: JobsStub(c).Pause(pb.JobName()),
+    "Resume": lambda c: JobsStub(c).Resume(pb.JobName()),
+    "Extend": lambda c: JobsStub(c).Extend(pb.Extension()),
     "PullMessages": lambda c: FleetStub(c).PullMessages(fleet_pb2.PullMessagesRequest(), timeout=2),
     "PushMessages": lambda c: FleetStub(c).PushMessages(fleet_pb2.PushMessagesRequest()),
 }
@@ -55,6 +58,7 @@ FOR_SITES = {
     "PushMessages",
 }
 FOR_OPERATORS = {"Submit", "Report", "List", "Cancel", "Evaluate", "Record", "Offers"}
+FOR_OPERATORS |= {"Pause", "Resume", "Extend"}
 
 
 @pytest.fixture(scope="module")

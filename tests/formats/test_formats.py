@@ -39,7 +39,7 @@ def newer(what):
 
 def test_the_database(v1):
     database = Database(v1 / "state.db")
-    (job,) = Jobs(database).recent()
+    (job,) = Jobs(database).named(Jobs(database).states())
     assert (job.state, job.settings["task"], job.test["accuracy"]) == (
         "finished",
         "angiography",

@@ -162,7 +162,7 @@ class Deployment:
     def wait_until_connected(self, *names):
         def connected():
             with suppress(UnreachableError):
-                return all(map(self.operator.overview().sites.get, names))
+                return all(map(self.operator.sites().get, names))
 
         eventually(connected, f"{names} to connect")
 

@@ -46,11 +46,11 @@ class FakeInbox:
     def receipt(self, name):
         return self.receipts.get(name)
 
-    def keep_note(self, note):
+    def keep_note(self, group, note):
         self._note = note
 
-    def note(self):
-        return self._note
+    def notes(self):
+        return [self._note] if self._note else []
 
     def close(self, names):
         self._note = None

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%fedmore/protocol/rpc/federation.proto\x12\x0b\x66\x65\x64more.rpc\"\x07\n\x05\x45mpty\"\x18\n\x08\x44ocument\x12\x0c\n\x04json\x18\x01 \x01(\t\"!\n\x12\x43\x65rtificateRequest\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"\x1a\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"X\n\x08Greeting\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x17\n\x0fkey_fingerprint\x18\x03 \x01(\t\x12\x10\n\x08instance\x18\x04 \x01(\t\"\xbc\x01\n\x07Welcome\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x11\n\tunix_time\x18\x02 \x01(\x01\x12\x43\n\x10key_fingerprints\x18\x03 \x03(\x0b\x32).fedmore.rpc.Welcome.KeyFingerprintsEntry\x12\x10\n\x08protocol\x18\x04 \x01(\r\x1a\x36\n\x14KeyFingerprintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"$\n\x06Notice\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\"h\n\nUploadPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x0f\n\x07\x65\x64ition\x18\x05 \x01(\t\x12\x0f\n\x07receipt\x18\x06 \x01(\x0c\"\x18\n\x08Received\x12\x0c\n\x04size\x18\x01 \x01(\x04\"\x16\n\x07JobName\x12\x0b\n\x03job\x18\x01 \x01(\t\"M\n\x0e\x41ggregatePiece\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08identity\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04size\x18\x04 \x01(\x04\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"1\n\rReportRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x66ter_round\x18\x02 \x01(\r2\xc7\x01\n\nMembership\x12\x42\n\x05\x45nrol\x12\x1f.fedmore.rpc.CertificateRequest\x1a\x18.fedmore.rpc.Certificate\x12\x42\n\x05Renew\x12\x1f.fedmore.rpc.CertificateRequest\x1a\x18.fedmore.rpc.Certificate\x12\x31\n\x05Greet\x12\x12.fedmore.rpc.Empty\x1a\x14.fedmore.rpc.Welcome2\xe0\x02\n\x05Sites\x12\x38\n\x06\x41ttend\x12\x15.fedmore.rpc.Greeting\x1a\x13.fedmore.rpc.Notice(\x01\x30\x01\x12\x35\n\x05\x41pply\x12\x15.fedmore.rpc.Document\x1a\x15.fedmore.rpc.Document\x12:\n\x06Upload\x12\x17.fedmore.rpc.UploadPart\x1a\x15.fedmore.rpc.Received(\x01\x12=\n\x08\x44ownload\x12\x1b.fedmore.rpc.AggregatePiece\x1a\x12.fedmore.rpc.Chunk0\x01\x12\x34\n\x05\x42rief\x12\x14.fedmore.rpc.JobName\x1a\x15.fedmore.rpc.Document\x12\x35\n\x08\x41nnounce\x12\x15.fedmore.rpc.Document\x1a\x12.fedmore.rpc.Empty2\x84\x03\n\x04Jobs\x12\x35\n\x06Submit\x12\x15.fedmore.rpc.Document\x1a\x14.fedmore.rpc.JobName\x12\x37\n\x08\x45valuate\x12\x15.fedmore.rpc.Document\x1a\x14.fedmore.rpc.JobName\x12\x34\n\x06Record\x12\x14.fedmore.rpc.JobName\x1a\x12.fedmore.rpc.Chunk0\x01\x12;\n\x06Report\x12\x1a.fedmore.rpc.ReportRequest\x1a\x15.fedmore.rpc.Document\x12\x31\n\x04List\x12\x12.fedmore.rpc.Empty\x1a\x15.fedmore.rpc.Document\x12\x32\n\x06\x43\x61ncel\x12\x14.fedmore.rpc.JobName\x1a\x12.fedmore.rpc.Empty\x12\x32\n\x06Offers\x12\x12.fedmore.rpc.Empty\x1a\x12.fedmore.rpc.Chunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%fedmore/protocol/rpc/federation.proto\x12\x0b\x66\x65\x64more.rpc\"\x07\n\x05\x45mpty\"\x18\n\x08\x44ocument\x12\x0c\n\x04json\x18\x01 \x01(\t\"!\n\x12\x43\x65rtificateRequest\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"\x1a\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"X\n\x08Greeting\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x17\n\x0fkey_fingerprint\x18\x03 \x01(\t\x12\x10\n\x08instance\x18\x04 \x01(\t\"\xbc\x01\n\x07Welcome\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x11\n\tunix_time\x18\x02 \x01(\x01\x12\x43\n\x10key_fingerprints\x18\x03 \x03(\x0b\x32).fedmore.rpc.Welcome.KeyFingerprintsEntry\x12\x10\n\x08protocol\x18\x04 \x01(\r\x1a\x36\n\x14KeyFingerprintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"t\n\x06Notice\x12/\n\x06rounds\x18\x03 \x03(\x0b\x32\x1f.fedmore.rpc.Notice.RoundsEntry\x1a-\n\x0bRoundsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01J\x04\x08\x01\x10\x02J\x04\x08\x02\x10\x03\"h\n\nUploadPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x0f\n\x07\x65\x64ition\x18\x05 \x01(\t\x12\x0f\n\x07receipt\x18\x06 \x01(\x0c\"\x18\n\x08Received\x12\x0c\n\x04size\x18\x01 \x01(\x04\"\x16\n\x07JobName\x12\x0b\n\x03job\x18\x01 \x01(\t\"(\n\tExtension\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06rounds\x18\x02 \x01(\r\"M\n\x0e\x41ggregatePiece\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08identity\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04size\x18\x04 \x01(\x04\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"1\n\rReportRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x66ter_round\x18\x02 \x01(\r2\xc7\x01\n\nMembership\x12\x42\n\x05\x45nrol\x12\x1f.fedmore.rpc.CertificateRequest\x1a\x18.fedmore.rpc.Certificate\x12\x42\n\x05Renew\x12\x1f.fedmore.rpc.CertificateRequest\x1a\x18.fedmore.rpc.Certificate\x12\x31\n\x05Greet\x12\x12.fedmore.rpc.Empty\x1a\x14.fedmore.rpc.Welcome2\xe0\x02\n\x05Sites\x12\x38\n\x06\x41ttend\x12\x15.fedmore.rpc.Greeting\x1a\x13.fedmore.rpc.Notice(\x01\x30\x01\x12\x35\n\x05\x41pply\x12\x15.fedmore.rpc.Document\x1a\x15.fedmore.rpc.Document\x12:\n\x06Upload\x12\x17.fedmore.rpc.UploadPart\x1a\x15.fedmore.rpc.Received(\x01\x12=\n\x08\x44ownload\x12\x1b.fedmore.rpc.AggregatePiece\x1a\x12.fedmore.rpc.Chunk0\x01\x12\x34\n\x05\x42rief\x12\x14.fedmore.rpc.JobName\x1a\x15.fedmore.rpc.Document\x12\x35\n\x08\x41nnounce\x12\x15.fedmore.rpc.Document\x1a\x12.fedmore.rpc.Empty2\xa2\x04\n\x04Jobs\x12\x35\n\x06Submit\x12\x15.fedmore.rpc.Document\x1a\x14.fedmore.rpc.JobName\x12\x37\n\x08\x45valuate\x12\x15.fedmore.rpc.Document\x1a\x14.fedmore.rpc.JobName\x12\x34\n\x06Record\x12\x14.fedmore.rpc.JobName\x1a\x12.fedmore.rpc.Chunk0\x01\x12:\n\x06Report\x12\x1a.fedmore.rpc.ReportRequest\x1a\x12.fedmore.rpc.Chunk0\x01\x12\x33\n\x04List\x12\x15.fedmore.rpc.Document\x1a\x12.fedmore.rpc.Chunk0\x01\x12\x32\n\x06\x43\x61ncel\x12\x14.fedmore.rpc.JobName\x1a\x12.fedmore.rpc.Empty\x12\x31\n\x05Pause\x12\x14.fedmore.rpc.JobName\x1a\x12.fedmore.rpc.Empty\x12\x32\n\x06Resume\x12\x14.fedmore.rpc.JobName\x1a\x12.fedmore.rpc.Empty\x12\x34\n\x06\x45xtend\x12\x16.fedmore.rpc.Extension\x1a\x12.fedmore.rpc.Empty\x12\x32\n\x06Offers\x12\x12.fedmore.rpc.Empty\x1a\x12.fedmore.rpc.Chunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,6 +33,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_WELCOME_KEYFINGERPRINTSENTRY']._loaded_options = None
   _globals['_WELCOME_KEYFINGERPRINTSENTRY']._serialized_options = b'8\001'
+  _globals['_NOTICE_ROUNDSENTRY']._loaded_options = None
+  _globals['_NOTICE_ROUNDSENTRY']._serialized_options = b'8\001'
   _globals['_EMPTY']._serialized_start=54
   _globals['_EMPTY']._serialized_end=61
   _globals['_DOCUMENT']._serialized_start=63
@@ -48,23 +50,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WELCOME_KEYFINGERPRINTSENTRY']._serialized_start=377
   _globals['_WELCOME_KEYFINGERPRINTSENTRY']._serialized_end=431
   _globals['_NOTICE']._serialized_start=433
-  _globals['_NOTICE']._serialized_end=469
-  _globals['_UPLOADPART']._serialized_start=471
-  _globals['_UPLOADPART']._serialized_end=575
-  _globals['_RECEIVED']._serialized_start=577
-  _globals['_RECEIVED']._serialized_end=601
-  _globals['_JOBNAME']._serialized_start=603
-  _globals['_JOBNAME']._serialized_end=625
-  _globals['_AGGREGATEPIECE']._serialized_start=627
-  _globals['_AGGREGATEPIECE']._serialized_end=704
-  _globals['_CHUNK']._serialized_start=706
-  _globals['_CHUNK']._serialized_end=727
-  _globals['_REPORTREQUEST']._serialized_start=729
-  _globals['_REPORTREQUEST']._serialized_end=778
-  _globals['_MEMBERSHIP']._serialized_start=781
-  _globals['_MEMBERSHIP']._serialized_end=980
-  _globals['_SITES']._serialized_start=983
-  _globals['_SITES']._serialized_end=1335
-  _globals['_JOBS']._serialized_start=1338
-  _globals['_JOBS']._serialized_end=1726
+  _globals['_NOTICE']._serialized_end=549
+  _globals['_NOTICE_ROUNDSENTRY']._serialized_start=492
+  _globals['_NOTICE_ROUNDSENTRY']._serialized_end=537
+  _globals['_UPLOADPART']._serialized_start=551
+  _globals['_UPLOADPART']._serialized_end=655
+  _globals['_RECEIVED']._serialized_start=657
+  _globals['_RECEIVED']._serialized_end=681
+  _globals['_JOBNAME']._serialized_start=683
+  _globals['_JOBNAME']._serialized_end=705
+  _globals['_EXTENSION']._serialized_start=707
+  _globals['_EXTENSION']._serialized_end=747
+  _globals['_AGGREGATEPIECE']._serialized_start=749
+  _globals['_AGGREGATEPIECE']._serialized_end=826
+  _globals['_CHUNK']._serialized_start=828
+  _globals['_CHUNK']._serialized_end=849
+  _globals['_REPORTREQUEST']._serialized_start=851
+  _globals['_REPORTREQUEST']._serialized_end=900
+  _globals['_MEMBERSHIP']._serialized_start=903
+  _globals['_MEMBERSHIP']._serialized_end=1102
+  _globals['_SITES']._serialized_start=1105
+  _globals['_SITES']._serialized_end=1457
+  _globals['_JOBS']._serialized_start=1460
+  _globals['_JOBS']._serialized_end=2006
 # @@protoc_insertion_point(module_scope)

@@ -507,19 +507,34 @@ class JobsStub:
                 request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
                 response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.FromString,
                 _registered_method=True)
-        self.Report = channel.unary_unary(
+        self.Report = channel.unary_stream(
                 '/fedmore.rpc.Jobs/Report',
                 request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.ReportRequest.SerializeToString,
-                response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.FromString,
+                response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.FromString,
                 _registered_method=True)
-        self.List = channel.unary_unary(
+        self.List = channel.unary_stream(
                 '/fedmore.rpc.Jobs/List',
-                request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
-                response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.FromString,
+                request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+                response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.FromString,
                 _registered_method=True)
         self.Cancel = channel.unary_unary(
                 '/fedmore.rpc.Jobs/Cancel',
                 request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
+                response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Pause = channel.unary_unary(
+                '/fedmore.rpc.Jobs/Pause',
+                request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
+                response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Resume = channel.unary_unary(
+                '/fedmore.rpc.Jobs/Resume',
+                request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
+                response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Extend = channel.unary_unary(
+                '/fedmore.rpc.Jobs/Extend',
+                request_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Extension.SerializeToString,
                 response_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
                 _registered_method=True)
         self.Offers = channel.unary_stream(
@@ -555,20 +570,38 @@ class JobsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Report(self, request, context):
-        """Gives fedmore.protocol.status.JobReport.
+        """Gives the JSON of fedmore.protocol.status.JobReport.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def List(self, request, context):
-        """Gives fedmore.protocol.status.Overview.
+        """Takes fedmore.protocol.status.Listing, and gives the JSON of Overview.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Cancel(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Pause(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Resume(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Extend(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -599,19 +632,34 @@ def add_JobsServicer_to_server(servicer, server):
                     request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.FromString,
                     response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.SerializeToString,
             ),
-            'Report': grpc.unary_unary_rpc_method_handler(
+            'Report': grpc.unary_stream_rpc_method_handler(
                     servicer.Report,
                     request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.ReportRequest.FromString,
-                    response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+                    response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.SerializeToString,
             ),
-            'List': grpc.unary_unary_rpc_method_handler(
+            'List': grpc.unary_stream_rpc_method_handler(
                     servicer.List,
-                    request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
-                    response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+                    request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.FromString,
+                    response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.SerializeToString,
             ),
             'Cancel': grpc.unary_unary_rpc_method_handler(
                     servicer.Cancel,
                     request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.FromString,
+                    response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
+            ),
+            'Pause': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pause,
+                    request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.FromString,
+                    response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
+            ),
+            'Resume': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resume,
+                    request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.FromString,
+                    response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
+            ),
+            'Extend': grpc.unary_unary_rpc_method_handler(
+                    servicer.Extend,
+                    request_deserializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Extension.FromString,
                     response_serializer=fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
             ),
             'Offers': grpc.unary_stream_rpc_method_handler(
@@ -723,12 +771,12 @@ class Jobs:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(
+        return grpc.experimental.unary_stream(
             request,
             target,
             '/fedmore.rpc.Jobs/Report',
             fedmore_dot_protocol_dot_rpc_dot_federation__pb2.ReportRequest.SerializeToString,
-            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.FromString,
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,
@@ -750,12 +798,12 @@ class Jobs:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(
+        return grpc.experimental.unary_stream(
             request,
             target,
             '/fedmore.rpc.Jobs/List',
-            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.SerializeToString,
-            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.FromString,
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Document.SerializeToString,
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,
@@ -782,6 +830,87 @@ class Jobs:
             target,
             '/fedmore.rpc.Jobs/Cancel',
             fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Pause(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedmore.rpc.Jobs/Pause',
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Resume(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedmore.rpc.Jobs/Resume',
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.JobName.SerializeToString,
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Extend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedmore.rpc.Jobs/Extend',
+            fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Extension.SerializeToString,
             fedmore_dot_protocol_dot_rpc_dot_federation__pb2.Empty.FromString,
             options,
             channel_credentials,

@@ -183,11 +183,14 @@ class JobsStub:
     """Takes fedmore.protocol.status.EvaluationRequest."""
     Record: _grpc.UnaryStreamMultiCallable[_federation_pb2.JobName, _federation_pb2.Chunk]
     """Gives the JSON of fedmore.protocol.status.JobRecord, which can be larger than a message."""
-    Report: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReportRequest, _federation_pb2.Document]
-    """Gives fedmore.protocol.status.JobReport."""
-    List: _grpc.UnaryUnaryMultiCallable[_federation_pb2.Empty, _federation_pb2.Document]
-    """Gives fedmore.protocol.status.Overview."""
+    Report: _grpc.UnaryStreamMultiCallable[_federation_pb2.ReportRequest, _federation_pb2.Chunk]
+    """Gives the JSON of fedmore.protocol.status.JobReport."""
+    List: _grpc.UnaryStreamMultiCallable[_federation_pb2.Document, _federation_pb2.Chunk]
+    """Takes fedmore.protocol.status.Listing, and gives the JSON of Overview."""
     Cancel: _grpc.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Empty]
+    Pause: _grpc.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Empty]
+    Resume: _grpc.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Empty]
+    Extend: _grpc.UnaryUnaryMultiCallable[_federation_pb2.Extension, _federation_pb2.Empty]
     Offers: _grpc.UnaryStreamMultiCallable[_federation_pb2.Empty, _federation_pb2.Chunk]
     """Gives the JSON of each site's fedmore.protocol.offers.Offers, which can be larger than a message."""
 
@@ -202,11 +205,14 @@ class JobsAsyncStub(JobsStub):
     """Takes fedmore.protocol.status.EvaluationRequest."""
     Record: _aio.UnaryStreamMultiCallable[_federation_pb2.JobName, _federation_pb2.Chunk]  # type: ignore[assignment]
     """Gives the JSON of fedmore.protocol.status.JobRecord, which can be larger than a message."""
-    Report: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReportRequest, _federation_pb2.Document]  # type: ignore[assignment]
-    """Gives fedmore.protocol.status.JobReport."""
-    List: _aio.UnaryUnaryMultiCallable[_federation_pb2.Empty, _federation_pb2.Document]  # type: ignore[assignment]
-    """Gives fedmore.protocol.status.Overview."""
+    Report: _aio.UnaryStreamMultiCallable[_federation_pb2.ReportRequest, _federation_pb2.Chunk]  # type: ignore[assignment]
+    """Gives the JSON of fedmore.protocol.status.JobReport."""
+    List: _aio.UnaryStreamMultiCallable[_federation_pb2.Document, _federation_pb2.Chunk]  # type: ignore[assignment]
+    """Takes fedmore.protocol.status.Listing, and gives the JSON of Overview."""
     Cancel: _aio.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Empty]  # type: ignore[assignment]
+    Pause: _aio.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Empty]  # type: ignore[assignment]
+    Resume: _aio.UnaryUnaryMultiCallable[_federation_pb2.JobName, _federation_pb2.Empty]  # type: ignore[assignment]
+    Extend: _aio.UnaryUnaryMultiCallable[_federation_pb2.Extension, _federation_pb2.Empty]  # type: ignore[assignment]
     Offers: _aio.UnaryStreamMultiCallable[_federation_pb2.Empty, _federation_pb2.Chunk]  # type: ignore[assignment]
     """Gives the JSON of each site's fedmore.protocol.offers.Offers, which can be larger than a message."""
 
@@ -242,21 +248,42 @@ class JobsServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _federation_pb2.ReportRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_federation_pb2.Document, _abc.Awaitable[_federation_pb2.Document]]:
-        """Gives fedmore.protocol.status.JobReport."""
+    ) -> _typing.Union[_abc.Iterator[_federation_pb2.Chunk], _abc.AsyncIterator[_federation_pb2.Chunk]]:
+        """Gives the JSON of fedmore.protocol.status.JobReport."""
 
     @_abc_1.abstractmethod
     def List(
         self,
-        request: _federation_pb2.Empty,
+        request: _federation_pb2.Document,
         context: _ServicerContext,
-    ) -> _typing.Union[_federation_pb2.Document, _abc.Awaitable[_federation_pb2.Document]]:
-        """Gives fedmore.protocol.status.Overview."""
+    ) -> _typing.Union[_abc.Iterator[_federation_pb2.Chunk], _abc.AsyncIterator[_federation_pb2.Chunk]]:
+        """Takes fedmore.protocol.status.Listing, and gives the JSON of Overview."""
 
     @_abc_1.abstractmethod
     def Cancel(
         self,
         request: _federation_pb2.JobName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.Empty, _abc.Awaitable[_federation_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def Pause(
+        self,
+        request: _federation_pb2.JobName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.Empty, _abc.Awaitable[_federation_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def Resume(
+        self,
+        request: _federation_pb2.JobName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.Empty, _abc.Awaitable[_federation_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def Extend(
+        self,
+        request: _federation_pb2.Extension,
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.Empty, _abc.Awaitable[_federation_pb2.Empty]]: ...
 

@@ -17,11 +17,11 @@ _BOTH_ENDS: Options = [
     ("grpc.http2.ping_timeout_ms", SILENCE_SECONDS * 1000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
 ]
 
 SERVER: Options = [
     *_BOTH_ENDS,
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_SECONDS * 500),
     ("grpc.max_concurrent_streams", 16),
     # A fixed window bounds what each upload can hold in memory. It allows 20 MB/s at 50 ms.
@@ -37,6 +37,8 @@ def for_client(proxy: str) -> Options:
     return [
         *_BOTH_ENDS,
         ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
+        # An instruction may carry sealed sums, with the receipts of all their sites.
+        ("grpc.max_receive_message_length", 16 * MAX_MESSAGE_BYTES),
         ("grpc.initial_reconnect_backoff_ms", 250),
         ("grpc.max_reconnect_backoff_ms", 5000),
         ("grpc.service_config_disable_resolution", 1),

@@ -112,9 +112,9 @@ def test_a_restarted_coordinator_finishes_a_group_whose_words_are_whole(back_at,
         one_round(federation)
     assert [len(site.released) for site in sites.values()] == [1, 1, 0]
     federation.sums = Sums(federation.inbox, federation, federation)
-    with federation.sums.finish(lambda kept: kept.job == "job", federation.sleep) as found:
+    with federation.sums.finish("job", lambda kept: kept.job == "job", federation.sleep) as found:
         assert "".join(found[1] if found else "") == group
-    assert (federation.inbox.words, federation.inbox.note()) == ({}, None)
+    assert (federation.inbox.words, federation.inbox.notes()) == ({}, [])
     assert all(len(site.uploads) == 1 for site in sites.values())
 
 

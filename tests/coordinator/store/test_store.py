@@ -7,7 +7,7 @@ from alembic.runtime.migration import MigrationContext
 from coordinator.home import CoordinatorHome
 from coordinator.store import members
 from coordinator.store.history import History
-from coordinator.store.jobs import JobEndedError, Jobs
+from coordinator.store.jobs import Jobs, JobStoppedError
 from coordinator.store.schema import Base, RoundRow
 from fedmore.errors import FedmoreError, RefusalError
 from fedmore.identity import Role
@@ -100,7 +100,7 @@ def test_a_rejection_at_the_test_keeps_the_later_rounds(home, job):
 
 def test_nothing_is_recorded_for_a_cancelled_job(home, job):
     Jobs(home.database).set_state(job, State.CANCELLED)
-    with pytest.raises(JobEndedError):
+    with pytest.raises(JobStoppedError):
         commit(home, job, 0)
 
 
@@ -111,7 +111,7 @@ def test_the_queue_has_a_limit(home):
         jobs.submit(SETTINGS, "olive")
     jobs.set_state(names[0], State.CANCELLED)
     jobs.submit(SETTINGS, "olive")
-    assert jobs.head().name == names[1]
+    assert next(iter(jobs.open())) == names[1]
 
 
 def test_the_sites_have_a_limit(home, monkeypatch):

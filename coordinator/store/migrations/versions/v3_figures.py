@@ -87,7 +87,7 @@ def upgrade() -> None:
 
 
 def _create_tables() -> tuple[sa.Table, sa.Table]:
-    for name in ("coverage", "ranking", "readers", "lost_rounds"):
+    for name in ("coverage", "ranking", "readers", "lost_rounds", "earlier_models", "description"):
         op.add_column("jobs", sa.Column(name, _JSON))
     op.add_column("jobs", sa.Column("runner_up", sa.Integer))
     op.add_column("rounds", sa.Column("coverage", _JSON))
