@@ -7,9 +7,10 @@ import os
 
 __version__ = "0.2.0"
 
-# Flower reads these when it is imported, and calls outside hosts without them.
+# Flower and MLflow read these when they are imported, and call outside hosts without them.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # Otherwise gRPC prints its own remarks among ours.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 # On a GPU, PyTorch would compile some operations at first use, and a site has no compiler.

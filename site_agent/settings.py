@@ -69,6 +69,11 @@ class StatedOffer(TableOffer):
             raise ValueError(f"'{identifiers[0]}' identifies patients, and cannot be offered")
         return named
 
+    @field_validator("numeric_outcomes", mode="after")
+    @classmethod
+    def _named_likewise(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(cls._spelled_as_tables_are_read(dict.fromkeys(names, ())))
+
 
 class DataSource(Strict):
     task: Name | None = None

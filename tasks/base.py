@@ -18,6 +18,7 @@ from fedmore.errors import FedmoreError
 from fedmore.protocol.offers import TableOffer
 from fedmore.totals import Totals
 from tasks.catalogue import Catalogue, Record, Skipped
+from tasks.measurements import Categorical, Measurements
 from tasks.nn.hardware import has_bfloat16
 from tasks.nn.memory import split_to_fit
 from tasks.settings import TaskSettings
@@ -53,6 +54,8 @@ class Task(ABC, Generic[Settings]):
     """No parameter may grow past this size. The seal's precision is this times 2^-30."""
     synthetic_samples: ClassVar[int] = 300
     """How many to make up when no data is given."""
+    labels: ClassVar[tuple[str, ...]] = ()
+    """The values that a record's field `label` may have, for a description to count."""
     independent_records: ClassVar[bool] = False
     """Whether `prepare` may run on several threads, and gives a record the same in any split."""
     gains_from_bfloat16: bool = False
@@ -81,6 +84,15 @@ class Task(ABC, Generic[Settings]):
     def scan_offered(self, path: Path, offer: TableOffer) -> Catalogue:
         """What a site calls. Whether it raises must not depend on what the job has chosen."""
         return self.scan(path)
+
+    def measure(self, records: Sequence[Record]) -> Measurements:
+        """For `job describe`. It takes each record for an image, with one of `labels` or none."""
+        from tasks.intake.images.measuring import measure_images  # A table needs no decoders.
+
+        images = measure_images([record.path for record in records], torch.get_num_threads())
+        found = [record.fields.get("label", "") for record in records]
+        labels = {"label": Categorical.of(self.labels, found)} if self.labels else {}
+        return Measurements({**labels, **images}, outcomes=tuple(labels))
 
     @abstractmethod
     def prepare(self, record: Record) -> Iterator[Tensors]:
@@ -220,6 +232,10 @@ class Task(ABC, Generic[Settings]):
         """
         return {}
 
+    def conclude(self, mean: Tensors, samples: int, round_number: int) -> Tensors:
+        """Tensors that every site then replaces in a round's mean, which is over `samples`."""
+        return {}
+
     def tunes_after(self, round_number: int) -> bool:
         return True
 
@@ -240,6 +256,13 @@ class Task(ABC, Generic[Settings]):
         raise FedmoreError(
             f"The task {self.settings.task} does not predict.",
             "Load the model in your own code, with safetensors.",
+        )
+
+    def ratios(self, weights: Tensors) -> list[dict[str, Any]]:
+        """A row for each coefficient, for `model ratios`."""
+        raise FedmoreError(
+            f"A model of the task {self.settings.task} has no ratios.",
+            "Those of risk and survival have.",
         )
 
 

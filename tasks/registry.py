@@ -16,6 +16,7 @@ from tasks.dbt.settings import DbtSettings
 from tasks.mnist.settings import MnistSettings
 from tasks.risk.settings import RiskSettings
 from tasks.settings import TaskSettings
+from tasks.survival.settings import SurvivalSettings
 from tasks.wbc.settings import WbcSettings
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ TASKS = {
     "dbt": Entry(DbtSettings, "tasks.dbt.task:Dbt"),
     "mnist": Entry(MnistSettings, "tasks.mnist.task:Mnist"),
     "risk": Entry(RiskSettings, "tasks.risk.task:Risk"),
+    "survival": Entry(SurvivalSettings, "tasks.survival.task:Survival"),
     "wbc": Entry(WbcSettings, "tasks.wbc.task:Wbc"),
 }
 

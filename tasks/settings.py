@@ -41,6 +41,8 @@ class TaskSettings(JobSettings):
     """Those that decide which patients and values a figure is about. Sites limit how many
     different choices of them they answer."""
 
+    narrow_a_description: ClassVar[tuple[str, ...]] = ()
+    """Those of them that make even a description a question."""
     site_settings: ClassVar[tuple[str, ...]] = ("patient",)
     """Those that say how data is to be read. A site takes them from its administrator, and never
     from a job, since they could be aimed at a patient."""
@@ -132,6 +134,15 @@ class TaskSettings(JobSettings):
         """Settings for a job that fits all these offers, and uses all that they have in common."""
         return {}
 
+    def completed_from(self, *offers: TableOffer) -> dict[str, Any]:
+        """Settings that were left out, and that these offers can supply."""
+        return {}
+
+    @property
+    def uses_validation(self) -> bool:
+        """If not, the patients who would be drawn for it train."""
+        return True
+
     def as_read_by(self, site: Mapping[str, Any]) -> dict[str, Any]:
         """With an administrator's `site_settings` in place of the job's."""
         given = {k: v for k, v in self.as_given().items() if k not in self.site_settings}
@@ -140,7 +151,7 @@ class TaskSettings(JobSettings):
     def question(self) -> dict[str, list[str]]:
         """The values of `question_settings`, as words, in no particular order."""
         found = {}
-        for name in self.question_settings:
+        for name in self.narrow_a_description if self.describes else self.question_settings:
             value = getattr(self, name)
             if value is None:
                 continue

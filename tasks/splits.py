@@ -33,5 +33,14 @@ def held_out(catalogue: Catalogue, all_of_it: bool) -> Catalogue:
     return replace(catalogue, records=tuple(record.in_split("test") for record in used))
 
 
+def without_validation(catalogue: Catalogue) -> Catalogue:
+    """Those who were only drawn for it train instead."""
+    records = (
+        r.in_split("train") if r.split == "validation" != catalogue.stated.get(r.patient) else r
+        for r in catalogue.records
+    )
+    return replace(catalogue, records=tuple(records))
+
+
 def only_patients(catalogue: Catalogue, patients: set[str]) -> Catalogue:
     return replace(catalogue, records=tuple(r for r in catalogue.records if r.patient in patients))

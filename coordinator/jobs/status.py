@@ -42,7 +42,7 @@ class Status:
         states = self.states(listing.task, listing.submitted_by)
         wanted = [job for job, state in states.items() if state in (listing.states or [state])]
         page = wanted[::-1][(listing.page - 1) * listing.limit :][: listing.limit]
-        jobs = list(map(self._status, self._home.jobs.named(page)))
+        jobs = [self._status(job, is_brief=True) for job in self._home.jobs.named(page)]
         return Overview(jobs=jobs, total=len(wanted), sites=self.sites())
 
     def states(self, task: str = "", operator: str = "") -> dict[str, State]:
@@ -100,7 +100,7 @@ class Status:
             name for name, a in activities if a and a.is_under_way and not a.interrupted.is_set()
         ]
 
-    def _status(self, job: JobRow) -> JobStatus:
+    def _status(self, job: JobRow, is_brief: bool = False) -> JobStatus:
         state, detail, refusals = self._now(job.name, State(job.state), job.detail)
         if job.state == State.QUEUED:
             ahead = self._ahead_of(job.name)
@@ -123,6 +123,7 @@ class Status:
             lost_rounds=job.lost_rounds or [],
             tested_round=job.tested_round,
             evaluation=job.evaluation,
+            description=None if is_brief else job.description,
         )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from coordinator.home import CoordinatorHome
+from coordinator.jobs.describe import describe
 from coordinator.jobs.evaluate import evaluate, evaluation_terms
 from coordinator.jobs.train import Training, training_terms
 from coordinator.journal import Journal
@@ -46,5 +47,7 @@ class Workflows:
                 Training(
                     name, sites, self.home, self.uploads, self.sums, self.journal, seconds.observe
                 ).run()
+            case JobKind.DESCRIBE:
+                describe(participants(training_terms(job)), self.home, self.sums)
             case JobKind.EVALUATE:
                 evaluate(job, participants(evaluation_terms(job)), self.home, self.sums)

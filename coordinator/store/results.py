@@ -1,12 +1,15 @@
 """How each model of a job did on test data, or on what a later evaluation asked for."""
 
+from collections.abc import Mapping
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from coordinator.store.database import Database
 from coordinator.store.jobs import require_job, require_open
 from coordinator.store.schema import JobRow, ResultRow
-from fedmore.protocol.status import Result, State
+from fedmore.protocol.description import Description
+from fedmore.protocol.status import Contributor, Coverage, Result, State
 
 
 class Results:
@@ -30,6 +33,19 @@ class Results:
             job.state = State.FINISHED
             if job.evaluation:
                 require_job(session, job.evaluation["job"]).add_readers(result.snapshots)
+
+    def finish_description(
+        self,
+        description: Description,
+        coverage: Coverage,
+        contributors: Mapping[str, Contributor],
+        synthetic: bool,
+    ) -> None:
+        with self._database.writing() as session:
+            job = require_open(session, self._job)
+            job.description, job.coverage = description.model_dump(), coverage.model_dump()
+            job.contributors = {site: entry.model_dump() for site, entry in contributors.items()}
+            job.state, job.synthetic = State.FINISHED, synthetic
 
 
 def note_test(session: Session, job: JobRow, result: Result, synthetic: bool) -> None:

@@ -15,6 +15,7 @@ from fedmore.cli.commands import (
     data,
     job,
     key,
+    model,
     operator,
     predict,
     simulate,
@@ -42,7 +43,7 @@ _SITE_EXTRA = {
 app = group("Train medical models together, with a coordinator that sees no data, update or model.")
 app.command()(simulate.simulate)
 app.command()(predict.predict)
-for module in (data, key, coordinator, site, operator, job, audit):
+for module in (data, key, coordinator, site, operator, job, model, audit):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
 for file in sorted(Path(tasks.__file__).parent.glob("*/commands.py")):
     app.add_typer(import_module(f"tasks.{file.parent.name}.commands").app, name=file.parent.name)

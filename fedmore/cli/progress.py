@@ -74,7 +74,7 @@ def live_progress() -> Iterator[Progress]:
 
 def obstacles(status: JobStatus) -> list[str]:
     lines = [_declines(site, refusal.reason) for site, refusal in status.refusals.items()]
-    held_up = status.state in {State.WAITING, State.QUEUED} and status.detail
+    held_up = status.state in {State.WAITING, State.QUEUED, State.PAUSED} and status.detail
     return [f"{status.state.capitalize()}: {status.detail}.", *lines] if held_up else lines
 
 

@@ -1,11 +1,12 @@
-"""How jobs ended, as text."""
+"""How jobs stand and how they ended, as text."""
 
 from collections.abc import Sequence
 
 from fedmore.cli.output import count, describe_metrics, say, say_table
+from fedmore.cli.progress import obstacles
 from fedmore.protocol import figures as shown
 from fedmore.protocol.figures import Figures
-from fedmore.protocol.status import OWN, JobRecord
+from fedmore.protocol.status import OWN, JobKind, JobRecord, JobStatus, Overview
 from fedmore.report import tables
 from fedmore.report.experiments import Experiment
 
@@ -20,10 +21,32 @@ def say_results(experiments: Sequence[Experiment]) -> None:
             _say_metrics(experiment, figures)
         is_evaluation = experiment.records[0].status.evaluation
         if OWN in experiment.results or experiment.outsiders or is_evaluation:
-            _say_tables([*tables.by_site(experiment), *tables.cross_site(experiment)])
+            say_tables([*tables.by_site(experiment), *tables.cross_site(experiment)])
         for remark in experiment.remarks():
             say(remark)
-    _say_tables(list(tables.comparison(experiments)))
+    say_tables(list(tables.comparison(experiments)))
+
+
+def say_overview(overview: Overview) -> None:
+    sites = [(site, "yes" if connected else "no") for site, connected in overview.sites.items()]
+    say_table([("site", "connected"), *sites])
+    say()
+    header = "job", "state", "rounds", "submitted (UTC)", "by", "", ""
+    say_table([header, *map(_listed, overview.jobs)])
+    for status in (status for status in overview.jobs if status.refusals):
+        say("\n".join([f"\n{status.job}:", *obstacles(status)]))
+
+
+def _listed(status: JobStatus) -> tuple[str, ...]:
+    rounds = f"{status.rounds_done}/{status.settings['rounds']}"
+    if status.kind != JobKind.TRAIN:
+        rounds = status.subject
+    outcome = status.detail
+    if status.test and status.coverage:
+        headline = describe_metrics(status.test, status.ranking.headline)
+        outcome = f"{headline}, from {status.coverage.label}"
+    when, synthetic = f"{status.submitted_at:%Y-%m-%d %H:%M}", "synthetic" * status.synthetic
+    return status.job, status.state, rounds, when, status.submitted_by, synthetic, outcome
 
 
 def _ending(record: JobRecord) -> str:
@@ -51,7 +74,7 @@ def _say_metrics(experiment: Experiment, figures: Figures) -> None:
         say_table([["", *columns], *rows])
 
 
-def _say_tables(shown: Sequence[tables.Table]) -> None:
+def say_tables(shown: Sequence[tables.Table]) -> None:
     for table in shown:
         say(f"\n{table.title}:")
         rows = ([f"{c.text} ({c.note})" if c.note else c.text for c in row] for row in table.rows)

@@ -44,6 +44,8 @@ def say_jobs(rows: Sequence[dict[str, Any]]) -> None:
         reached = f"this site has round {row['round']}"
         if row["rejected"] or why:
             reached = "rejected" if row["rejected"] else "not approved"
+        elif row["settings"].get("describes"):
+            reached = "a description"
         elif row["evaluates"]:
             reached = f"an evaluation of {row['evaluates']}"
         say(f"{job}: {state or 'state unknown'}, {reached}")

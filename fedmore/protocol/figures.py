@@ -16,7 +16,7 @@ Direction = Literal["higher", "lower"]
 
 Label = Annotated[str, Field(pattern=r"^[\w .,:;%'/-]{0,200}$")]
 Number = Annotated[int, Field(ge=0, le=2**50)] | Annotated[float, Field(ge=-1e100, le=1e100)]
-Coordinate = Annotated[float, Field(ge=0, le=1e9)]
+Coordinate = Annotated[float, Field(ge=0, le=1e15)]
 
 
 class Curve(Strict):
@@ -27,7 +27,7 @@ class Curve(Strict):
     lines: dict[Label, Annotated[list[tuple[Coordinate, Coordinate]], Field(min_length=1)]] = Field(
         min_length=1
     )
-    x_end: float = Field(default=1.0, ge=1, le=1e9)
+    x_end: float = Field(default=1.0, gt=0, le=1e15)
     has_diagonal: bool = False
 
 

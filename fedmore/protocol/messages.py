@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter
 
 from fedmore.errors import Cause
+from fedmore.protocol.description import Oddity, PooledFigures
 from fedmore.protocol.figures import Figures
 from fedmore.protocol.limits import MAX_SITES
 from fedmore.protocol.settings import Aggregate, Identity, Purpose
@@ -16,6 +17,8 @@ PROTOCOL = 4
 
 COUNT_STEP = 5
 """A site tells the coordinator each count to the nearest multiple of this."""
+
+DESCRIBING_SUMS = 3
 
 Line = Annotated[str, AfterValidator(one_plain_line)]
 Snapshot = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
@@ -119,6 +122,24 @@ class Publish(Instruction):
     totals: bytes
 
 
+class Describe(Instruction):
+    """Join the next of a description's sums, which narrows down what the earlier ones found."""
+
+    message_type = "query.describe"
+
+    sums: tuple[bytes, ...]
+
+
+class Compare(Instruction):
+    """Open all of them, and say which of this site's columns differ from the other sites'."""
+
+    message_type = "query.compare"
+
+    sums: tuple[bytes, ...]
+    publisher: Name
+    """The site that also gives the figures."""
+
+
 class Ready(Message):
     kind: Literal["ready"] = "ready"
     trains: bool
@@ -156,11 +177,17 @@ class Published(Message):
     figures: Figures
 
 
+class Compared(Message):
+    kind: Literal["compared"] = "compared"
+    oddities: list[Oddity]
+    figures: PooledFigures | None = None
+
+
 class Refusal(Strict):
     kind: Literal["refusal"] = "refusal"
     cause: Cause
     reason: Line
 
 
-Reply = Ready | Uploaded | Evaluated | Published | Refusal
+Reply = Ready | Uploaded | Evaluated | Published | Compared | Refusal
 REPLY: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

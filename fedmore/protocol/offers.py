@@ -30,8 +30,14 @@ class Column(Strict):
 class TableOffer(Strict):
     outcomes: dict[Text, Values] = Field(default_factory=dict, max_length=100)
     """For a table: the columns that a job may predict, with their values."""
+    numeric_outcomes: Values = ()
+    """For a table: those that are numbers or times, and so have no values listed."""
     columns: dict[Text, Column] = Field(default_factory=dict, max_length=1000)
     """For a table: the columns that a job may predict from."""
+
+    @property
+    def all_outcomes(self) -> list[str]:
+        return [*self.outcomes, *self.numeric_outcomes]
 
 
 class Offer(TableOffer):
@@ -43,6 +49,7 @@ class Offer(TableOffer):
         yield f"The data set {name} is offered for the task {self.task}, {use}."
         for outcome, values in self.outcomes.items():
             yield f"  A job may predict {outcome}" + f" ({', '.join(values)})" * bool(values) + "."
+        yield from (f"  A job may predict {name} (a number)." for name in self.numeric_outcomes)
         if self.columns:
             yield "  It may predict from these columns, and no others:"
             yield from (f"    {name}: {column.describe()}" for name, column in self.columns.items())

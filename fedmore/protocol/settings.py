@@ -107,6 +107,8 @@ class JobSettings(Strict):
             raise ValueError(f"sites: fewer are named to train than the quorum of {self.quorum}")
         if self.chosen_by and not self.evaluate_every:
             raise ValueError("evaluate_every: best_by and patience need evaluations")
+        if self.describes and (self.folds > 1 or self.start_from):
+            raise ValueError("a description takes neither folds nor start_from")
         if self.fold > self.folds or (self.fold and self.folds == 1):
             raise ValueError("fold: it counts from 1 to folds, which must be 2 or more")
         return self

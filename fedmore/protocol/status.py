@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from fedmore.protocol.description import Description
 from fedmore.protocol.figures import Figures, Intervals, Metrics, Ranking
 from fedmore.protocol.messages import Refusal
 from fedmore.protocol.settings import Aggregate, CommaSeparated, JobSettings, Purpose, Sites
@@ -118,11 +119,20 @@ class JobStatus(Strict):
     """Those that were the best until sites rejected their aggregates."""
     tested_round: int | None
     evaluation: Evaluation | None
-    """What this evaluates, if it is not a training."""
+    """What this evaluates, if it is an evaluation."""
+    description: Description | None = None
+    """Of the data, if that is what it was for. A list of jobs leaves it out."""
 
     @property
     def kind(self) -> JobKind:
         return kind_of(self.settings, self.evaluation)
+
+    @property
+    def subject(self) -> str:
+        """For a job that has no rounds."""
+        if self.evaluation:
+            return f"evaluates {self.evaluation.job}"
+        return f"describes {self.settings.get('dataset') or self.settings['task']}"
 
     @property
     def purpose(self) -> str:

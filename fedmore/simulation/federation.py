@@ -14,12 +14,13 @@ from fedmore.errors import FedmoreError
 from fedmore.identity import Role
 from fedmore.more.key import SharedKey
 from fedmore.operator import Operator, init_operator
-from fedmore.protocol.offers import TableOffer
+from fedmore.protocol.offers import Offers, TableOffer
 from fedmore.simulation.conditions import CONDITIONS_FILE, Conditions
 from fedmore.simulation.inheritance import Earlier
 from fedmore.system.address import Address, is_listening
 from fedmore.system.child import Child
 from site_agent.home import SiteHome
+from site_agent.policy.offers import announced
 from site_agent.policy.past import note_seen
 from site_agent.policy.secrets import fix_secrets
 from site_agent.settings import DataSource, StatedOffer, environment_for
@@ -105,6 +106,9 @@ class LocalFederation:
             offer = StatedOffer(made_from=source.path, **dict(made[source.path]))
             if (offer, reading) != (source.offer, source.check_with):
                 home.write_offer(name, offer, reading)
+
+    def offers(self) -> dict[str, Offers]:
+        return {name: announced(home.read_settings()) for name, home in self.sites.items()}
 
     def require_running(self) -> None:
         for name, child in self.children.items():

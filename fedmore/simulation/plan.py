@@ -1,6 +1,8 @@
 """What a simulation will run, checked before any process starts."""
 
-from collections.abc import Mapping, Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any, Self
 
 from fedmore.errors import FedmoreError
 from fedmore.protocol.limits import MAX_QUEUED_JOBS, MAX_SITES
+from fedmore.protocol.status import list_sites
 from fedmore.simulation.conditions import Conditions
 from fedmore.simulation.inheritance import Earlier
 from site_agent.settings import DataSource
@@ -22,6 +25,8 @@ SYNTHETIC_DATA = Path("../synthetic-data")
 """From each site's folder."""
 
 _FEWEST_SYNTHETIC_SAMPLES_A_SITE = 20
+_NO_SITES = {"", "coordinator", "operator", SYNTHETIC_DATA.name}
+"""The simulation has other folders of these names."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Plan:
         compare: Mapping[str, Sequence[Any]],
         start_from: Path | None,
     ) -> Self:
-        names = _site_names(len(data), sites)
+        names = _site_names(data, sites)
         if "start_from" in values:
             raise FedmoreError("A simulation has no earlier jobs.", "Use --start-from FOLDER.")
         if "dataset" in values or "dataset" in compare:
@@ -53,7 +58,9 @@ class Plan:
         earlier = Earlier.find(start_from) if start_from else None
         variants = [_complete(v, names, conditions, earlier) for v in _variants(values, compare)]
         task = task_with(settings_for(variants[0], earlier.settings if earlier else None))
-        _require_sites("--lag", conditions.lag, names)
+        lag = dict(
+            zip(_named("--lag", conditions.lag, names), conditions.lag.values(), strict=True)
+        )
         if len(data) > 1:
             if conditions.is_skewed:
                 raise FedmoreError(
@@ -64,7 +71,7 @@ class Plan:
             path = data[0].absolute() if data else SYNTHETIC_DATA
             sources = [DataSource(path=path, part=(i + 1, len(names))) for i in range(len(names))]
         conditions = conditions.model_copy(
-            update={"sites": tuple(names), "seed": task.settings.seed}
+            update={"sites": tuple(names), "seed": task.settings.seed, "lag": lag}
         )
         return cls(
             variants, task, data, dict(zip(names, sources, strict=True)), conditions, earlier
@@ -137,13 +144,16 @@ def _complete(
 ) -> dict[str, Any]:
     values = values | ({"start_from": earlier.job} if earlier else {})
     task = task_with(settings_for({"quorum": 2, **values}, earlier.settings if earlier else None))
-    task.require_resources()
+    if not task.settings.describes:
+        task.require_resources()
     if task.settings.strategy == "fedbn":  # The one strategy that a model can be unfit for.
         choose_strategy(task, task.build_model())
     settings = task.settings
-    _require_sites("sites", settings.sites, names)
-    _require_sites("evaluation_sites", settings.evaluation_sites, names)
-    trainers = set(settings.sites or names) - set(settings.evaluation_sites)
+    named = {
+        key: _named(key, getattr(settings, key), names) for key in ("sites", "evaluation_sites")
+    }
+    values |= {key: sites for key, sites in named.items() if sites}
+    trainers = set(named["sites"] or names) - set(named["evaluation_sites"])
     if settings.quorum > len(trainers):
         raise FedmoreError(
             f"quorum: only {len(trainers)} of the sites train.", "Lower it, or add sites."
@@ -151,12 +161,14 @@ def _complete(
     return {"quorum": 2 if conditions.is_unreliable else len(trainers), **values}
 
 
-def _require_sites(what: str, named: Sequence[str] | Mapping[str, Any], names: list[str]) -> None:
-    if strangers := sorted(set(named) - set(names)):
+def _named(what: str, given: Iterable[str], names: list[str]) -> list[str]:
+    """A site goes by its name, or by its place among the --data, as site-2."""
+    known = dict(zip(_by_number(len(names)), names, strict=True)) | {name: name for name in names}
+    if strangers := sorted(set(given) - known.keys()):
         raise FedmoreError(
-            f"{what}: there is no site called {strangers[0]}.",
-            f"They are {names[0]} to {names[-1]}.",
+            f"{what}: there is no site called {strangers[0]}.", f"They are {list_sites(names)}."
         )
+    return [known[name] for name in given]
 
 
 def _require_training_data(
@@ -172,7 +184,8 @@ def _require_training_data(
         )
 
 
-def _site_names(folders: int, sites: int | None) -> list[str]:
+def _site_names(data: Sequence[Path], sites: int | None) -> list[str]:
+    folders = len(data)
     if folders > 1 and sites not in {None, folders}:
         raise FedmoreError(
             f"{folders} --data folders make {folders} sites, and --sites asks for {sites}.",
@@ -183,4 +196,19 @@ def _site_names(folders: int, sites: int | None) -> list[str]:
         raise FedmoreError(
             f"A federation has 2 to {MAX_SITES} sites, not {count}.", "Try --sites 3."
         )
+    # Where each site's file has the same name, its folder tells them apart.
+    for paths in (data, [path.absolute().parent for path in data]) if folders > 1 else ():
+        names = [_name_of(path.absolute()) for path in paths]
+        if len(set(names) - _NO_SITES) == folders:
+            return names
+    return _by_number(count)
+
+
+def _name_of(path: Path) -> str:
+    plain = unicodedata.normalize("NFKD", path.name if path.is_dir() else path.stem)
+    words = re.findall("[a-z0-9]+", plain.encode("ascii", "ignore").decode().lower())
+    return "-".join(words)[:48]
+
+
+def _by_number(count: int) -> list[str]:
     return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]

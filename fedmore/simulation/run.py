@@ -44,7 +44,7 @@ class Watcher(Protocol):
     def show(self, report: JobReport, /) -> None: ...
 
 
-class _Silent:
+class Silent:
     def tell(self, news: object) -> None:
         pass
 
@@ -85,7 +85,7 @@ def simulate(
         compare or {},
         Path(start_from) if start_from else None,
     )
-    out, watcher = Path(out), watcher or _Silent()
+    out, watcher = Path(out), watcher or Silent()
     workspace.require_unused(out)
     with reading_once():
         skipped, synthetic = plan.survey()
@@ -126,7 +126,7 @@ def _run(
             if jobs[1:]:
                 watcher.tell(f"Job {number} of {len(jobs)}.")
             federation.offer_for(task_with(settings))
-            record = _run_job(federation, operator, settings, watcher.show)
+            record = run_job(federation, operator, settings, watcher.show)
             if baselines:
                 watcher.tell("Training one model on the pooled data.")
                 record = pooling.with_pooled_baseline(record, federation.sites)
@@ -138,7 +138,7 @@ def _run(
     return records, sum(p.numel() for p in build_model(task_with(jobs[0])).parameters())
 
 
-def _run_job(
+def run_job(
     federation: LocalFederation,
     operator: Operator,
     settings: JobSettings,

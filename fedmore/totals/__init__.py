@@ -14,17 +14,21 @@ from fedmore.totals.binary import BinaryTotals, RiskTotals
 from fedmore.totals.classes import ClassTotals
 from fedmore.totals.detection import DetectionTotals
 from fedmore.totals.means import MeanTotals
+from fedmore.totals.numbers import NumberTotals
 from fedmore.totals.reconstruction import ReconstructionTotals
 from fedmore.totals.regression import RegressionTotals
+from fedmore.totals.survival import SurvivalTotals
 
 __all__ = [
     "BinaryTotals",
     "ClassTotals",
     "DetectionTotals",
     "MeanTotals",
+    "NumberTotals",
     "ReconstructionTotals",
     "RegressionTotals",
     "RiskTotals",
+    "SurvivalTotals",
     "Totals",
 ]
 

@@ -19,7 +19,7 @@ from site_agent.training import scoring
 from site_agent.training.encrypted import EncryptedModel
 from tasks.catalogue import Split
 
-Join = Callable[[Instruction, PreparedJob, Draft], object]
+Join = Callable[[Instruction, Draft], object]
 
 
 class Evaluator:
@@ -78,7 +78,7 @@ class Evaluator:
             snapshot=dataset.snapshot,
             figures=own.metrics if own else None,
         )
-        self._join(instruction, prepared, draft)
+        self._join(instruction, draft)
         return Evaluated(
             snapshot=dataset.snapshot,
             totals=OfferedTotals(form=totals.form, min_sites=fewest),

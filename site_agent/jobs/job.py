@@ -1,6 +1,7 @@
 """One job at one site: the models that it opens, and those that it seals."""
 
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from fedmore.errors import Cause, FedmoreError, RefusalError, SealError
@@ -137,9 +138,15 @@ class Job:
             if left_out and base and self._base[0] != base:
                 self._open(Aggregate(round=0, identity=base))
             kept = {n: self._base[1][n] for slot in left_out for n in (slot.name, *slot.aliases)}
-            shared = self.strategy.conclude(self.strategy.begin(kept) | shared, aggregate.round)
-            # Version 1 sent every tensor.
-            return Model(shared, past, opened.scales or bytes([1] * len(self._update.slots)), base)
+            mean, samples = (
+                self.strategy.begin(kept) | shared,
+                opened.receipts[0].contribution.total,
+            )
+            shared = self.strategy.conclude(mean, aggregate.round, samples)
+            # Version 1 sent every tensor. One that has just been replaced is no longer round 0's.
+            each = zip(self._update.slots, opened.scales or repeat(1), strict=False)
+            scales = bytes(scale or shared[s.name] is not mean[s.name] for s, scale in each)
+            return Model(shared, past, scales, base)
         means, weights = shared.pop(STATISTICS, None), self.strategy.weights(shared, {})
         weights = weights if means is None else with_statistics(self.task, weights, means)
         may_stay = (slot for slot in self._weights.slots if slot.may_stay)

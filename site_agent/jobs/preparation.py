@@ -1,7 +1,8 @@
 """A job that this site has admitted, with the data that it uses for it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from site_agent.jobs.job import Job
 from site_agent.network.transfer import Link
 from site_agent.policy import offers, snapshots
 from site_agent.policy.admission import Admitted, admit
+from site_agent.policy.approval import Request
 from site_agent.policy.secrets import Secrets
 from site_agent.settings import DataSource, SiteSettings
 from site_agent.storage.ledger import Pin
@@ -23,8 +25,9 @@ from site_agent.storage.records import Digests
 from site_agent.storage.samples import Dataset
 from tasks.base import Task
 from tasks.catalogue import Catalogue
+from tasks.measurements import Measurements
 from tasks.registry import load_task
-from tasks.splits import fold, held_out
+from tasks.splits import fold, held_out, without_validation
 
 Share = Callable[[DataSource, Catalogue], Catalogue]
 
@@ -53,10 +56,25 @@ class Preparer:
     def forget(self) -> None:
         self._current = None
 
+    def admit(self, instruction: Instruction) -> Admitted:
+        return admit(instruction, self._home, self._link.site, self._fingerprint)
+
+    def measure(self, admitted: Admitted) -> tuple[Catalogue, str, Measurements | None]:
+        """For a description: all the data, its snapshot, and its values if it has any."""
+        home, request, task = self._home, admitted.request, admitted.task
+        with _reading(request):
+            whole = _read(home, task, admitted.source, self._share_of, request.job)
+            digests = Digests(home.vault, task.settings.dataset_name)
+            snapshot = _admit_snapshot(home, admitted, whole, digests)
+            digests.save()
+            found = task.measure(whole.records) if whole.records else None
+        home.ledger.note_pin(request.name, Pin(snapshot=snapshot, samples="", trains=False))
+        home.ledger.note_hold(request.name, None)
+        return whole, snapshot, found
+
     def prepare(self, instruction: Instruction, *, afresh: bool = False) -> PreparedJob:
         """Check local policy, and get the data."""
-        site = self._link.site
-        admitted = admit(instruction, self._home, site, self._fingerprint)
+        admitted = self.admit(instruction)
         wanted = admitted.request.name, admitted.trains, admitted.task.settings.rounds
         key, known = (None, None) if afresh or not self._current else self._current
         if known and key == wanted:
@@ -79,36 +97,22 @@ class Preparer:
 
     def _fill_vault(self, admitted: Admitted, beside: Sequence[str]) -> Dataset:
         home, request, task = self._home, admitted.request, admitted.task
-        if (hold := request.entry.hold) and hold.is_for_data:
-            # The coordinator keeps asking, and all the data need not be read each time.
-            request.require_approval(hold)
-        try:
+        with _reading(request):
             whole = _read(home, task, admitted.source, self._share_of, request.job)
             secret = _split_secret(home, request.job)
             catalogue = _for_the_job(whole, task, admitted.trains, secret)
 
             digests = Digests(home.vault, task.settings.dataset_name)
-
-            def admit_snapshot() -> str:
-                snapshot = snapshots.Snapshot.take(whole, Secrets.of(home.vault).own, digests)
-                fewest = admitted.settings.min_samples
-                snapshots.admit(home.vault, request, task.settings.task, snapshot, fewest)
-                return snapshot.digest
-
             dataset = Dataset.prepare(
                 home.vault,
                 task,
                 catalogue,
-                admit_snapshot,
+                partial(_admit_snapshot, home, admitted, whole, digests),
                 whole=whole,
                 digests=digests,
                 in_use=home.ledger.samples_pinned_by(beside),
                 progress=partial(self._log_progress, request.name),
             )
-        except (FedmoreError, OSError) as error:
-            if is_disk_full(error) or isinstance(error, RefusalError):
-                raise
-            raise offers.unreadable() from error
         snapshots.require_pinned(request, dataset.snapshot)
         pin = Pin(snapshot=dataset.snapshot, samples=dataset.source_digest, trains=admitted.trains)
         home.ledger.note_pin(request.name, pin)
@@ -129,6 +133,26 @@ class Preparer:
         if (now := time.monotonic()) > self._logged_at + _SECONDS_BETWEEN_PROGRESS:
             self._logged_at = now
             self._log.info("preparing", job=job, done=done, of=total)
+
+
+@contextmanager
+def _reading(request: Request) -> Iterator[None]:
+    if (hold := request.entry.hold) and hold.is_for_data:
+        # The coordinator keeps asking, and all the data need not be read each time.
+        request.require_approval(hold)
+    try:
+        yield
+    except (FedmoreError, OSError) as error:
+        if is_disk_full(error) or isinstance(error, RefusalError):
+            raise
+        raise offers.unreadable() from error
+
+
+def _admit_snapshot(home: SiteHome, admitted: Admitted, whole: Catalogue, digests: Digests) -> str:
+    snapshot = snapshots.Snapshot.take(whole, Secrets.of(home.vault).own, digests)
+    task, fewest = admitted.task.settings.task, admitted.settings.min_samples
+    snapshots.admit(home.vault, admitted.request, task, snapshot, fewest)
+    return snapshot.digest
 
 
 def _read(
@@ -167,4 +191,6 @@ def _split_secret(home: SiteHome, job: str) -> bytes:
 def _for_the_job(catalogue: Catalogue, task: Task[Any], trains: bool, secret: bytes) -> Catalogue:
     if task.settings.fold:
         catalogue = fold(catalogue, task.settings.fold, task.settings.folds, secret)
+    if trains and not task.settings.uses_validation:
+        return without_validation(catalogue)
     return catalogue if trains else held_out(catalogue, all_of_it=not task.settings.fold)

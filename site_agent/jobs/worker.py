@@ -9,6 +9,8 @@ import torch
 import fedmore
 from fedmore.errors import Cause, RefusalError
 from fedmore.protocol.messages import (
+    Compare,
+    Describe,
     Evaluate,
     Evaluated,
     EvaluateLocal,
@@ -25,8 +27,9 @@ from fedmore.protocol.messages import (
     Uploaded,
 )
 from fedmore.protocol.sealed import Sealed, identity
-from fedmore.protocol.settings import Aggregate
+from fedmore.protocol.settings import Aggregate, JobSettings
 from fedmore.protocol.status import OWN
+from site_agent.jobs.describer import Describer
 from site_agent.jobs.evaluator import Evaluator
 from site_agent.jobs.host import Host
 from site_agent.jobs.job import Model
@@ -63,6 +66,7 @@ class Worker:
         self._check_and_prepare = self._preparer.prepare
         self._sums = Sums(host.home, host.link)
         self._evaluator = Evaluator(host.home, self.site, device, host.log, self._join)
+        self._describer = Describer(host.home, self.site, self._preparer)
         self._trained: tuple[tuple[str, Aggregate, str], Tensors] | None = None
         self._noted = ("", "")
 
@@ -94,6 +98,8 @@ class Worker:
             Train: self.train,
             Evaluate: self.evaluate,
             Publish: self.publish,
+            Describe: self.describe,
+            Compare: self._describer.compare,
             TrainAlone: self.train_alone,
             EvaluateLocal: self.evaluate_local,
         }
@@ -104,6 +110,8 @@ class Worker:
         return source.share_of(whole)
 
     def prepare(self, instruction: Prepare) -> Ready:
+        if instruction.settings.get("describes"):
+            return self._describer.prepare(instruction)
         prepared = self._check_and_prepare(instruction, afresh=True)
         trains = prepared.trains and not instruction.later
         samples = self._training_samples(instruction, prepared) if trains else 0
@@ -133,9 +141,7 @@ class Worker:
         contribution = self._contribution(instruction, prepared, None, first.past)
         fewest = publishing.fewest_with_a_value(prepared.settings, job.task.settings.dataset_name)
         means = {STATISTICS: trainer.local_statistics(job.task, prepared.dataset, fewest)}
-        return self._join(
-            instruction, prepared, job.draft_first(first.weights | means, contribution)
-        )
+        return self._join(instruction, job.draft_first(first.weights | means, contribution))
 
     def train(self, instruction: Train) -> Uploaded:
         prepared, parent = self._check_and_prepare(instruction), instruction.parent
@@ -148,7 +154,7 @@ class Worker:
             self._trained = None
             self._trained = start, self._train_round(prepared, parent)
         draft = prepared.job.draft_update(self._trained[1], parent, contribution)
-        return self._join(instruction, prepared, draft)
+        return self._join(instruction, draft)
 
     def evaluate(self, instruction: Evaluate) -> Evaluated:
         prepared, aggregate = self._check_and_prepare(instruction), instruction.aggregate
@@ -165,6 +171,9 @@ class Worker:
             round=aggregate.round,
         )
 
+    def describe(self, instruction: Describe) -> Uploaded:
+        return self._join(instruction, self._describer.draft(instruction))
+
     def publish(self, instruction: Publish) -> Published:
         return self._evaluator.publish(self._check_and_prepare(instruction), instruction)
 
@@ -176,7 +185,15 @@ class Worker:
         self._note_learning(prepared)
         first, fewest = job.first_model(), prepared.settings.min_samples
         weights = train_alone(
-            job.task, job.key, first.weights, dataset, self.site, self.device, self._guard, fewest
+            job.task,
+            job.key,
+            first.weights,
+            dataset,
+            self.site,
+            self.device,
+            self._guard,
+            fewest,
+            publishing.fewest_with_a_value(prepared.settings, job.task.settings.dataset_name),
         )
         model = Model(weights, first.past)
         # Consent is read again, since it may have been withdrawn in all that time.
@@ -243,14 +260,14 @@ class Worker:
             past=history,
         )
 
-    def _join(self, instruction: Instruction, prepared: PreparedJob, draft: Draft) -> Uploaded:
-        subject = draft.subject
+    def _join(self, instruction: Instruction, draft: Draft) -> Uploaded:
+        subject, settings = draft.subject, JobSettings.model_validate(instruction.settings)
         # The other sites may take hours, and another job or program can use this one meanwhile.
         release_gpu_cache()
         self._turn.end()
 
         def require_group(sites: Sequence[str]) -> None:
-            if why := contributions.objection_to(sites, prepared.job.task.settings, subject.kind):
+            if why := contributions.objection_to(sites, settings, subject.kind):
                 raise GroupError(why)
 
         def on_sending(sealed: Sealed, sites: Sequence[str]) -> None:
@@ -264,7 +281,7 @@ class Worker:
             require_group=require_group,
             on_sending=on_sending,
             # The administrator may have rejected the job, or removed the data, in all that time.
-            before_release=lambda: self._check_and_prepare(instruction),
+            before_release=lambda: self._preparer.admit(instruction),
         )
         return Uploaded()
 

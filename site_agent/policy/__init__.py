@@ -11,6 +11,7 @@ In about the order in which a job meets them:
     snapshots      which data a job is pinned to, and data that is nearly what was answered on
     contributions  which sums an update may join, and which sums the site accepts
     past           which patients a model may be tested on
+    describing     which of a column's values may go into a description
     publishing     which totals are sealed, and how figures are rounded
     refusals       what the site says when it cannot do as asked
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedmore.errors import Cause, FedmoreError, RefusalError
-from fedmore.protocol.messages import Instruction
+from fedmore.protocol.messages import Compare, Describe, Instruction, Prepare
 from fedmore.protocol.settings import JobSettings
 from fedmore.validation import validate
 from site_agent.home import SiteHome
@@ -35,6 +35,10 @@ def admit(instruction: Instruction, home: SiteHome, site: str, key_fingerprint: 
     except FedmoreError as error:
         raise RefusalError(Cause.POLICY, "The site's settings file has a mistake.") from error
     task, source = _load_offered_task(instruction.settings, settings)
+    # Approval and questions go by the settings, so the instruction must be what those say.
+    is_describing = isinstance(instruction, Describe | Compare)
+    if is_describing != task.settings.describes and not isinstance(instruction, Prepare):
+        raise RefusalError(Cause.SETTINGS, "The job's settings do not ask for this.")
     if instruction.key_fingerprint != key_fingerprint:
         raise RefusalError(
             Cause.KEY,
@@ -48,7 +52,8 @@ def admit(instruction: Instruction, home: SiteHome, site: str, key_fingerprint: 
     if settings.require_approval:
         request.require_approval(Hold(why="this site approves every job (require_approval)"))
     try:
-        task.require_resources()
+        if not task.settings.describes:
+            task.require_resources()
     except FedmoreError as error:
         raise RefusalError(Cause.POLICY, str(error)) from None
     questions.admit(home.vault, request, task.settings, trains, settings.free_questions)

@@ -34,6 +34,9 @@ def explain(entry: Entry, settings: SiteSettings, site: str) -> Iterator[str]:
     except FedmoreError as error:
         yield f"The site cannot take part. {error}"
         return
+    if job.describes:
+        yield from _describing(job, settings)
+        return
     trains = trains_on(source, job, site)
     learns = trains and not entry.evaluates
     model = f"the model of {entry.evaluates}" if entry.evaluates else f"a model for {job.task}"
@@ -52,6 +55,14 @@ def explain(entry: Entry, settings: SiteSettings, site: str) -> Iterator[str]:
     chosen = job.model_dump(mode="json", exclude_defaults=True, exclude=said)
     if others := [f"{name}={json.dumps(value)}" for name, value in chosen.items()]:
         yield f"These settings differ from the task's defaults: {', '.join(others)}"
+
+
+def _describing(job: TaskSettings, settings: SiteSettings) -> Iterator[str]:
+    yield f"It describes the data set {job.dataset_name}, and trains nothing."
+    yield "This would leave the site:"
+    fewest = max(min_sites(settings, job), job.quorum)
+    yield f"  Sealed sums of its data, published only pooled over {fewest} sites or more."
+    yield "  Which of its columns differ from the other sites', in scale, by a shift or in sign."
 
 
 def _leaving(job: TaskSettings, settings: SiteSettings, learns: bool) -> Iterator[str]:

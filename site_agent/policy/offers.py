@@ -26,17 +26,18 @@ def renew_offer(home: SiteHome, name: str) -> None:
     if not source or source.has_current_offer:
         return
     old = source.offer or TableOffer()
-    new = with_offer(home, name, source, list(old.outcomes)).offer or TableOffer()
-    if old.outcomes:
+    new = with_offer(home, name, source, old.all_outcomes).offer or TableOffer()
+    if old.all_outcomes:
         new = TableOffer(
-            outcomes={outcome: new.outcomes[outcome] for outcome in old.outcomes},
+            outcomes={name: new.outcomes[name] for name in old.outcomes if name in new.outcomes},
+            numeric_outcomes=[n for n in old.numeric_outcomes if n in new.numeric_outcomes],
             columns={
                 n: _no_wider(column, old.columns[n])
                 for n, column in new.columns.items()
                 if n in old.columns
             },
         )
-    offer = StatedOffer(made_from=source.path, outcomes=new.outcomes, columns=new.columns)
+    offer = StatedOffer(**dict(new) | {"made_from": source.path})
     # The settings are not held while the data is read, which may hang.
     with home.changing_settings():
         if is_unchanged := home.read_settings().data.get(name) == source:
@@ -52,6 +53,7 @@ def announced(settings: SiteSettings) -> Offers:
             task=source.task or name,
             evaluate_only=source.evaluate_only,
             outcomes=source.offer.outcomes,
+            numeric_outcomes=source.offer.numeric_outcomes,
             columns=source.offer.columns,
         )
         for name, source in settings.data.items()

@@ -8,6 +8,7 @@ from fedmore.protocol.figures import Figures, significant
 from fedmore.protocol.messages import COUNT_STEP
 from fedmore.protocol.settings import JobSettings
 from fedmore.totals import Totals, pool
+from fedmore.validation import Model
 from site_agent.policy.contributions import min_sites
 from site_agent.seal.receipt import Thresholds
 from site_agent.settings import SiteSettings
@@ -63,8 +64,11 @@ def releasable(parts: Iterable[Part], rules: Thresholds) -> tuple[Totals | None,
 
 def publish(totals: Totals, rules: Thresholds) -> Figures:
     """Metrics come from the fine bins. Only then are the curves' bins merged, and all rounded."""
-    figures = totals.figures(_fewest_patients(rules), rules.min_cell)
-    return figures if rules.exact else Figures.model_validate(_rounded(figures.model_dump()))
+    return rounded(totals.figures(_fewest_patients(rules), rules.min_cell), rules)
+
+
+def rounded(figures: Model, rules: Thresholds) -> Model:
+    return figures if rules.exact else figures.model_validate(_rounded(figures.model_dump()))
 
 
 def published_count(count: int, rules: Thresholds) -> int:

@@ -15,8 +15,13 @@ Question = dict[str, list[str]]
 
 
 def question_of(job: TaskSettings, trains: bool) -> Question:
-    """Rounds, rates, seeds, strategies and the fold's number are no part of it."""
+    """Rounds, rates, seeds, strategies and the fold's number are no part of it.
+
+    Describing what is offered is none at all.
+    """
     folds = {"folds": [str(job.folds)]} if job.folds > 1 else {}
+    if job.describes:
+        return job.question() and {**job.question(), "this site": ["is described"]}
     return {**job.question(), **folds, "this site": ["trains" if trains else "only evaluates"]}
 
 
@@ -27,7 +32,7 @@ def answered(vault: Vault, dataset: str) -> list[Question]:
 def admit(vault: Vault, request: Request, job: TaskSettings, trains: bool, free: int) -> None:
     """It counts before any data is read, since even a refusal would answer it in part."""
     question, earlier = question_of(job, trains), answered(vault, job.dataset_name)
-    if question in earlier:
+    if not question or question in earlier:
         return
     if len(earlier) >= free:
         spelled = json.dumps([job.dataset_name, question], sort_keys=True)

@@ -24,11 +24,13 @@ def train_alone(
     device: torch.device,
     guard: Callable[[Batches], Batches] = iter,
     fewest: int = 1,
+    fewest_with_a_value: int = 1,
 ) -> Tensors:
     """With the job's start, rounds, schedule and choice of the best round, but only this data."""
     settings = task.settings
     if task.needs_statistics:
-        weights = trainer.with_statistics(task, weights, trainer.local_statistics(task, data))
+        means = trainer.local_statistics(task, data, fewest_with_a_value)
+        weights = trainer.with_statistics(task, weights, means)
     best: tuple[float, Tensors] | None = None
     since_best = 0
     for number in range(1, settings.rounds + 1):
@@ -37,7 +39,9 @@ def train_alone(
         batches = guard(trainer.training_batches(task, data, seed))
         weights = model.train(batches, progress=(number - 1) / settings.rounds)
         weights |= trainer.tuned(task, model.infer, data, fewest, number)
+        weights |= task.conclude(weights, data.count("train"), number)
         if settings.chosen_by and settings.evaluates_after(number) and data.count("validation"):
+            model = EncryptedModel(task, key, weights, device, seed)
             parts = scoring.score(task, model.infer, data, "validation")
             figures = scoring.pooled(parts).figures()
             if (score := scores(figures.metrics).get(settings.chosen_by)) is None:

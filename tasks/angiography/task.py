@@ -38,6 +38,8 @@ class Angiography(LayeredTask[AngiographySettings]):
         if self.settings.encoder != "random" and not self.settings.start_from:
             require_weights(self.settings.encoder)
 
+    labels = LABELS
+
     def scan(self, path: Path) -> Catalogue:
         return scan_labelled_images(path, LABELS, self.settings.patient)
 

@@ -6,20 +6,21 @@ from torch.nn import functional
 
 from tasks.nn.calibration import UNCALIBRATED
 from tasks.nn.novelty import no_moments
-from tasks.nn.resnet import Encoder
+from tasks.nn.resnet import BLOCKS, Encoder
 from tasks.nn.variation import over_mirror_images
 
 _RARE = -3.0
 """The first logit of every pixel. Few pixels are masses."""
 _LOSS_SCALE = 20
+SHARPENING = 2
 
 
 class Detector(nn.Module):
     """From three neighbouring slices to a logit for each pixel of the middle one."""
 
-    def __init__(self, width: int, is_pretrained: bool) -> None:
+    def __init__(self, width: int, start: str) -> None:
         super().__init__()
-        self.encoder = Encoder(3, (width, 2 * width, 4 * width))
+        self.encoder = Encoder(3, (width, 2 * width, 4 * width), BLOCKS.get(start, 2))
         self.context = nn.Conv2d(4 * width, 2 * width, 1)
         last = nn.Conv2d(width, 1, 1)
         nn.init.constant_(last.get_parameter("bias"), _RARE)
@@ -27,7 +28,7 @@ class Detector(nn.Module):
         self.head = nn.Sequential(mixing, nn.BatchNorm2d(width), nn.ReLU(inplace=True), last)
         self.register_buffer("calibration", torch.tensor(UNCALIBRATED))
         self.register_buffer("textures", no_moments())
-        if is_pretrained:
+        if start in BLOCKS:
             # ImageNet's edges and textures serve as they are, which saves a third of a step.
             for name in ("conv1", "bn1", "layer1"):
                 self.encoder.get_submodule(name).requires_grad_(False)
@@ -47,4 +48,4 @@ def focal_loss(logits: Tensor, heat: Tensor) -> Tensor:
 
 def response(model: nn.Module, slices: Tensor) -> Tensor:
     """The loss leaves easy tissue well above 0, which doubling the logits undoes."""
-    return (2 * over_mirror_images(model, slices)).sigmoid()
+    return (SHARPENING * over_mirror_images(model, slices)).sigmoid()

@@ -10,13 +10,15 @@ FULL_WIDTH = 64
 
 Defaults = dict[str, Any]
 
+RESNETS = ("resnet18", "resnet34")
 PRETRAINED: Defaults = {
-    "encoder": "resnet18",
+    "encoder": "resnet34",
     "width": FULL_WIDTH,
     "local_epochs": 1,
-    "learning_rate": 1e-3,
-    "rounds": 30,
-    "pixel_mm": 0.65,
+    "learning_rate": 5e-4,
+    "pixel_mm": 0.4,
+    "patch": 224,
+    "patches": 1,
 }
 FINE_TUNING: Defaults = {"rounds": 20, "local_epochs": 2, "learning_rate": 5e-4}
 THESIS: Defaults = {
@@ -75,9 +77,9 @@ class DbtSettings(TaskSettings):
     width: int = Field(default=32, ge=2, le=FULL_WIDTH, multiple_of=2)
     """Filters in the first block; the other blocks follow in proportion. ResNet-18 and Table 4.2
     have 64."""
-    encoder: Literal["resnet18", "vgg16", "random"] = "random"
-    """What the encoder starts from: random, or ImageNet weights, which are resnet18 for resnet and
-    vgg16 for thesis. Mammograms and the full preset take those unless told otherwise."""
+    encoder: Literal["resnet18", "resnet34", "vgg16", "random"] = "random"
+    """What the encoder starts from: random, or ImageNet weights, which are resnet34 or resnet18 for
+    resnet, and vgg16 for thesis. Mammograms and the full preset take those by default."""
     pixel_mm: float = Field(default=0.5, ge=0.05, le=4)
     """The pixel size at which the network sees every image."""
     slice_mm: float = Field(default=2, ge=0.5, le=10)
@@ -104,20 +106,20 @@ class DbtSettings(TaskSettings):
 
     @model_validator(mode="after")
     def _suits_the_network(self) -> Self:
-        if self.network == "thesis" and self.encoder == "resnet18":
-            raise ValueError("encoder: resnet18 needs network=resnet")
+        if self.network == "thesis" and self.encoder in RESNETS:
+            raise ValueError(f"encoder: {self.encoder} needs network=resnet")
         if self.network == "resnet" and (self.encoder == "vgg16" or self.preset == "full"):
             raise ValueError("network: encoder=vgg16 and preset=full need network=thesis")
-        if self.encoder == "resnet18" and self.width != FULL_WIDTH:
-            raise ValueError(f"width: resnet18 has {FULL_WIDTH}; another needs encoder=random")
+        if self.encoder in RESNETS and self.width != FULL_WIDTH:
+            raise ValueError(f"width: a ResNet has {FULL_WIDTH}; another needs encoder=random")
         return self
 
 
 def _defaults_for(values: Defaults) -> Defaults:
     is_mammogram, is_full = values.get("stage") == "mammogram", values.get("preset") == "full"
     encoder = values.get("encoder")
-    implies_thesis = is_full or encoder == "vgg16" or ("width" in values and encoder != "resnet18")
+    implies_thesis = is_full or encoder == "vgg16" or ("width" in values and encoder not in RESNETS)
     if values.get("network", "thesis" if implies_thesis else "resnet") == "thesis":
         return THESIS | (THESIS_MAMMOGRAM if is_mammogram else {}) | (FULL if is_full else {})
-    is_pretrained = values.get("encoder", "resnet18" if is_mammogram else "") == "resnet18"
+    is_pretrained = values.get("encoder", "resnet34" if is_mammogram else "") in RESNETS
     return (PRETRAINED if is_pretrained else {}) | (FINE_TUNING if values.get("start_from") else {})

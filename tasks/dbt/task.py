@@ -14,7 +14,7 @@ from torch.nn import functional
 from fedmore.totals import Totals, pool
 from tasks.base import DEFAULT_OUTPUT, Infer, Output, Prediction, Score, Task, Tensors
 from tasks.catalogue import Catalogue, Record
-from tasks.dbt.data.entries import MARKED, Entry
+from tasks.dbt.data.entries import MARKED, UNMARKED, Entry
 from tasks.dbt.data.listing import scan_views
 from tasks.dbt.data.loading import load_view
 from tasks.dbt.detection.confidence import tune_confidence
@@ -40,6 +40,7 @@ class Dbt(Task[DbtSettings]):
     gains_from_bfloat16 = True
     weight_bound = 32.0
     synthetic_samples = 360
+    labels = (UNMARKED, *MARKED[::-1])
 
     def require_resources(self) -> None:
         if self.settings.encoder != "random" and not self.settings.start_from:
@@ -77,16 +78,14 @@ class Dbt(Task[DbtSettings]):
         write_phantoms(folder, samples, seed)
 
     def build_model(self) -> nn.Module:
-        width, is_pretrained = self.settings.width, self.settings.encoder == "resnet18"
-        return with_channels_last(
-            UNet(width) if self._is_thesis else Detector(width, is_pretrained)
-        )
+        width, start = self.settings.width, self.settings.encoder
+        return with_channels_last(UNet(width) if self._is_thesis else Detector(width, start))
 
     def initialise(self, model: nn.Module) -> None:
         if self.settings.encoder == "vgg16":
             start_from_imagenet(model.get_submodule("encoder"))
-        elif self.settings.encoder == "resnet18":
-            cast(Detector, model).encoder.adopt(load_weights("resnet18"))
+        elif self.settings.encoder != "random":
+            cast(Detector, model).encoder.adopt(load_weights(self.settings.encoder))
 
     def separable_network(self, model: nn.Module) -> nn.Module | None:
         return model if self._is_thesis else None

@@ -10,6 +10,7 @@ from torch.nn import functional
 from fedmore.totals import ClassTotals
 from tasks.base import Infer, Prediction, Tensors
 from tasks.catalogue import Catalogue, Record
+from tasks.measurements import Categorical, Measurements
 from tasks.mnist.data import (
     LABELS,
     SIDE,
@@ -29,6 +30,10 @@ class Mnist(LayeredTask[MnistSettings]):
     weight_bound = 64.0  # Under momentum, or on skewed labels, its weights pass the usual 8.
     criterion = nn.CrossEntropyLoss()
     synthetic_samples = 6000
+
+    def measure(self, records: Sequence[Record]) -> Measurements:
+        digits = Categorical.of(LABELS, [record.fields["label"] for record in records])
+        return Measurements({"label": digits}, outcomes=("label",))
 
     def scan(self, path: Path) -> Catalogue:
         return scan_idx_files(path)

@@ -13,7 +13,7 @@ from fedmore.errors import FedmoreError, suggest
 from fedmore.system.files import private_folder, write_atomically
 from tasks.nn import resnet, vgg
 
-NAMES = ("resnet18", *vgg.BLOCKS)
+NAMES = (*resnet.BLOCKS, *vgg.BLOCKS)
 
 
 def weights_file(name: str) -> Path:
@@ -40,7 +40,8 @@ def load_weights(name: str) -> dict[str, Tensor]:
 def install_weights(name: str, source: Path | None) -> Path:
     """Keep the layers that we use of timm's checkpoint, from a file or the Hugging Face Hub."""
     target, is_vgg = weights_file(name), name in vgg.BLOCKS
-    network, prefix = (vgg.convolutions(name), "features.") if is_vgg else (resnet.Encoder(3), "")
+    network = vgg.convolutions(name) if is_vgg else resnet.Encoder(3, blocks=resnet.BLOCKS[name])
+    prefix = "features." * is_vgg
     source = source or _download(name)
     try:
         with safe_open(source, "pt") as file:

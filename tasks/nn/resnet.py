@@ -7,19 +7,24 @@ from torch import Tensor, nn
 
 RESNET18 = (64, 128, 256)
 """The widths of its first three stages. The fourth holds most of its weights, and is left out."""
+BLOCKS = {"resnet18": (2, 2, 2), "resnet34": (3, 4, 6)}
+"""In each of those stages. ResNet-34 has the same widths."""
 
 
 class Encoder(nn.Module):
     """Gives each stage's features, at strides of 4, 8, 16 and so on."""
 
-    def __init__(self, inputs: int, widths: Sequence[int] = RESNET18, blocks: int = 2) -> None:
+    def __init__(
+        self, inputs: int, widths: Sequence[int] = RESNET18, blocks: int | Sequence[int] = 2
+    ) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(inputs, widths[0], 7, 2, 3, bias=False)
         self.bn1 = nn.BatchNorm2d(widths[0])
         self._stages = []
-        for index, width in enumerate(widths):
+        depths = [blocks] * len(widths) if isinstance(blocks, int) else blocks
+        for index, (width, depth) in enumerate(zip(widths, depths, strict=True)):
             first = _Block(widths[max(index - 1, 0)], width, stride=2 if index else 1)
-            stage = nn.Sequential(first, *(_Block(width, width, 1) for _ in range(blocks - 1)))
+            stage = nn.Sequential(first, *(_Block(width, width, 1) for _ in range(depth - 1)))
             self.add_module(f"layer{index + 1}", stage)
             self._stages.append(stage)
 

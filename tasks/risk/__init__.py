@@ -1,4 +1,4 @@
-"""The risk of a binary outcome, from a table with missing values and categories.
+"""An outcome that is yes or no, or a number, from a table with missing values and categories.
 
 Read `task.py` first.
 """

@@ -1,23 +1,15 @@
-"""Logistic regression, or one hidden layer, on values scaled by the federation's statistics."""
+"""What SGD trains: logistic regression, or one hidden layer."""
 
 import torch
 from torch import Tensor, nn
 
-FURTHEST = 6.0
-"""In standard deviations. One wild value must not decide a risk, or throw the training."""
-_USUAL_DISTANCE = 0.8
-"""From the mean, for normal values. Inputs that are not centred would need a lower rate."""
+from tasks.tabular.scaling import FURTHEST, Scaled, bent
 
 
-class RiskModel(nn.Module):
-    centre: Tensor
-    spread: Tensor
-
+class RiskModel(Scaled):
     def __init__(self, numbers: int, flags: int, hidden_units: int, bends: bool) -> None:
-        super().__init__()
+        super().__init__(numbers)
         self._bends = bends
-        self.register_buffer("centre", torch.zeros(numbers))
-        self.register_buffer("spread", torch.ones(numbers))
         features = (2 + bends) * numbers + flags
         hidden = [nn.Linear(features, hidden_units), nn.ReLU()] if hidden_units else []
         last = nn.Linear(hidden_units or features, 1)
@@ -27,21 +19,11 @@ class RiskModel(nn.Module):
 
     def forward(self, values: Tensor, present: Tensor, flags: Tensor) -> Tensor:
         """A missing value counts as the mean, and has a weight of its own for being missing."""
+        # One wild value must not throw the training.
         scaled = self.in_spreads(values, present).clamp(-FURTHEST, FURTHEST)
-        bends = [(scaled.abs() - _USUAL_DISTANCE) * present] if self._bends else []
+        bends = [bent(scaled, present)] if self._bends else []
         logits: Tensor = self.layers(torch.cat([scaled, 1 - present, flags, *bends], dim=1))
         return logits
-
-    def in_spreads(self, values: Tensor, present: Tensor) -> Tensor:
-        return (values - self.centre) / self.spread * present
-
-    def set_scale(self, present: Tensor, values: Tensor, squares: Tensor) -> None:
-        """From means over all samples, in which a missing value counted as zero."""
-        centre, mean_square = (torch.where(present > 0, x / present, 0) for x in (values, squares))
-        spread = (mean_square - centre.square()).clamp(min=0).sqrt()
-        varies = spread > (1e-6 * centre.abs()).clamp(min=1e-8)
-        self.centre.copy_(centre)
-        self.spread.copy_(torch.where(varies, spread, centre.abs().clamp(min=1)))
 
     @torch.no_grad()
     def set_rate(self, rate: Tensor) -> None:

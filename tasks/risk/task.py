@@ -1,78 +1,109 @@
-"""The risk task."""
+"""The risk task: a regression by Newton's method, or a small network by SGD."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import torch
+from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim import Optimizer
 
-from fedmore.protocol.offers import TableOffer
-from fedmore.totals import RiskTotals
-from tasks.base import Infer, Prediction, Task, Tensors, even_groups
-from tasks.catalogue import Catalogue, Record
-from tasks.intake.names import column_name
-from tasks.intake.tables.cohort import Cohort
-from tasks.risk.columns import infer_columns
-from tasks.risk.data import catalogue_of, samples_of
+from fedmore.errors import FedmoreError
+from fedmore.totals import NumberTotals, RiskTotals
+from tasks.base import Infer, Task, Tensors
 from tasks.risk.model import RiskModel
-from tasks.risk.offer import catalogue_within, offer_of
-from tasks.risk.predict import predict
 from tasks.risk.settings import RiskSettings
-from tasks.risk.synthetic import write_cohort
-from tasks.risk.table import read
+from tasks.tabular.newton import LEAST_SQUARES, LOGISTIC, Family
+from tasks.tabular.scaling import moments
+from tasks.tabular.synthetic import write_cohort
+from tasks.tabular.task import INPUTS, TableTask
 
-_INPUTS = ("values", "present", "flags")
-_SCORED_AT_A_TIME = 2048
+
+class Risk(TableTask[RiskSettings]):
+    def __new__(cls, settings: RiskSettings) -> "Risk":
+        kind = Risk if settings.is_binary else _Number
+        return super().__new__(kind if settings.is_newton else _BySgd)
+
+    @property
+    def family(self) -> Family:
+        return LOGISTIC
+
+    @property
+    def effect(self) -> str:
+        return "odds_ratio"
+
+    def synthesise(self, folder: Path, samples: int, seed: int) -> None:
+        def outcome(logit: float, random: Generator) -> tuple[int]:
+            return (int(random.logistic() < logit),)
+
+        write_cohort(folder, samples, seed, ("label",), outcome)
+
+    def build_model(self) -> nn.Module:
+        model = super().build_model()
+        model.register_buffer("threshold", torch.tensor([0.5]))
+        return model
+
+    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
+        result = super().infer(model, inputs)
+        threshold = result["logit"].new_full([1], self.settings.threshold or 0.5)
+        if self.settings.task_version > 1 and not self.settings.threshold:
+            threshold = model.get_buffer("threshold")
+        return result | {"threshold": threshold}
+
+    def tune(self, infer: Infer, samples: Iterator[Tensors]) -> Tensors:
+        """A cut at the mean of calibrated risks gives the most sensitivity plus specificity."""
+        if self.settings.task_version == 1 or not self.settings.is_binary:
+            return {}
+        if self.settings.threshold:
+            return {"threshold": torch.tensor([self.settings.threshold])}
+        logits = torch.cat([infer({n: rows[n] for n in INPUTS})["logit"] for rows in samples])
+        return {"threshold": logits.sigmoid().mean(0)}
+
+    def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> RiskTotals | NumberTotals:
+        found = self._inferred(infer, samples)
+        return RiskTotals.count(found["logit"], found["target"], found["threshold"].item())
+
+    def answers(self, result: Tensors) -> list[dict[str, Any]]:
+        risks, labels = result["logit"].sigmoid()[:, 0], self.settings.labels
+        return [
+            {"label": labels[is_high], "probability": risk if is_high else 1 - risk, "risk": risk}
+            for risk, is_high in zip(
+                risks.tolist(), (risks > result["threshold"]).tolist(), strict=True
+            )
+        ]
 
 
-class Risk(Task[RiskSettings]):
-    synthetic_samples = 3000
+class _Number(Risk):
+    family = LEAST_SQUARES
+    effect = "difference"
 
-    def infer_settings(self, paths: Sequence[Path]) -> dict[str, Any]:
-        required = (self.settings.target, *self.settings.columns)
-        first, *others = (read(self.settings, path, required)[0] for path in paths)
-        tables = [table for cohort in (first, *others) for table in cohort.tables]
-        return infer_columns(self.settings, Cohort(tables) if others else first)
+    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
+        result, (mean, spread) = super().infer(model, inputs), model.get_buffer("outcome")
+        return result | {"predicted": mean + spread * result["logit"].double()}
 
-    def scan(self, path: Path) -> Catalogue:
-        return catalogue_of(self.settings, path)
+    def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> NumberTotals:
+        found = self._inferred(infer, samples)
+        return NumberTotals.count(found["predicted"], found["number"])
 
-    def make_offer(self, path: Path, outcomes: Sequence[str], fewest: int) -> TableOffer:
-        return offer_of(self.settings, path, list(map(column_name, outcomes)), fewest)
+    def answers(self, result: Tensors) -> list[dict[str, Any]]:
+        return [{"predicted": value} for value in result["predicted"][:, 0].tolist()]
 
-    def scan_offered(self, path: Path, offer: TableOffer) -> Catalogue:
-        return catalogue_within(offer, self.settings, path)
 
-    def prepare(self, record: Record) -> Iterator[Tensors]:
-        yield {name: rows[0] for name, rows in samples_of([record]).items()}
-
-    def prepare_together(self, records: Sequence[Record]) -> Tensors:
-        return samples_of(records)
-
+class _BySgd(Risk):
     def batch_size_for(self, samples: int) -> int:
         # Sites that take more steps than others would have more say than their patients give them.
         return self.settings.batch_size or max(-(-samples // self.settings.batches), 2)
-
-    def group_for_evaluation(
-        self, samples: Iterator[Tensors], count: int
-    ) -> Iterator[list[Tensors]]:
-        return even_groups(samples, count, _SCORED_AT_A_TIME)
-
-    def synthesise(self, folder: Path, samples: int, seed: int) -> None:
-        write_cohort(folder, samples, seed)
 
     @property
     def statistics_size(self) -> int:
         return 3 * len(self.settings.numeric_columns) + (self.settings.task_version > 1)
 
     def statistics(self, sample: Tensors) -> Tensor:
-        values = sample["values"].double()
         # Plus one, since it is of all patients, and not only of those who have the outcome.
         outcome = [sample["target"].double() + 1] if self.settings.task_version > 1 else []
-        return torch.cat([sample["present"].double(), values, values.square(), *outcome])
+        return torch.cat([*moments(sample), *outcome])
 
     def adopt_statistics(self, model: nn.Module, means: Tensor) -> None:
         size = 3 * len(self.settings.numeric_columns)
@@ -95,33 +126,22 @@ class Risk(Task[RiskSettings]):
         return [torch.optim.SGD(model.parameters(), self.learning_rate(progress))]
 
     def loss(self, model: nn.Module, batch: Tensors) -> Tensor:
-        logits = model(*(batch[name] for name in _INPUTS))
+        logits = model(*(batch[name] for name in INPUTS))
         weights = (w for name, w in model.named_parameters() if name.endswith("weight"))
         penalty = self.settings.weight_decay / 2 * sum(w.square().sum() for w in weights)
         fit = functional.binary_cross_entropy_with_logits(logits, batch["target"])
         return fit * getattr(model, "loss_weight", 1) + penalty
 
-    def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
-        spreads = cast(RiskModel, model).in_spreads(inputs["values"], inputs["present"])
-        threshold = spreads.new_full([1], self.settings.threshold or 0.5)
-        if self.settings.task_version > 1 and not self.settings.threshold:
-            threshold = model.get_buffer("threshold")
-        logits = model(*(inputs[name] for name in _INPUTS))
-        return {"logit": logits, "spreads": spreads, "threshold": threshold}
+    def train_step(
+        self, model: nn.Module, optimisers: Sequence[Optimizer], batch: Tensors
+    ) -> Tensor:
+        return Task.train_step(self, model, optimisers, batch)
 
-    def tune(self, infer: Infer, samples: Iterator[Tensors]) -> Tensors:
-        """A cut at the mean of calibrated risks gives the most sensitivity plus specificity."""
-        if self.settings.task_version == 1:
-            return {}
-        if self.settings.threshold:
-            return {"threshold": torch.tensor([self.settings.threshold])}
-        logits = torch.cat([infer({n: rows[n] for n in _INPUTS})["logit"] for rows in samples])
-        return {"threshold": logits.sigmoid().mean(0)}
+    def conclude(self, mean: Tensors, samples: int, round_number: int) -> Tensors:
+        return {}
 
-    def evaluate(self, infer: Infer, samples: Sequence[Tensors]) -> RiskTotals:
-        batch = self.collate(samples)
-        result = infer({name: batch[name] for name in _INPUTS})
-        return RiskTotals.count(result["logit"], batch["target"], result["threshold"].item())
-
-    def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[Prediction]:
-        return predict(infer, self.settings, paths)
+    def ratios(self, weights: Tensors) -> list[dict[str, Any]]:
+        raise FedmoreError(
+            "This model was trained by SGD, which gives no standard errors.",
+            "Run the job with --set method=newton.",
+        )

@@ -16,6 +16,7 @@ from tasks.intake.patients import cohort_patients
 from tasks.intake.table_records import records_of
 from tasks.intake.tables.folder import without_copies
 from tasks.intake.tables.summary import summarise
+from tasks.measurements import Measurements
 from tasks.nn.layered import LayeredTask
 from tasks.wbc import model as wbc_model
 from tasks.wbc.answers import fit_cases
@@ -59,6 +60,10 @@ class Wbc(LayeredTask[WbcSettings]):
         catalogue = Catalogue.build(path, list(records_of(rows, patients)), [*copies, *skipped])
         used = (cohort[name] for name in cohort.names if name in {*POSSIBLE, *MEASURES})
         return replace(catalogue, columns=tuple(summarise(column, False) for column in used))
+
+    def measure(self, records: Sequence[Record]) -> Measurements:
+        columns = {n: np.array([r.fields[n] for r in records], float) for n in MEASUREMENTS}
+        return Measurements(columns)
 
     def prepare_together(self, records: Sequence[Record]) -> Tensors:
         inputs, measures = (

@@ -12,7 +12,7 @@ from tasks.registry import resolve_settings, settings_for
         ({"task": "angiography"}, {"network": "resnet", "encoder": "random"}),
         ({"task": "angiography", "engine": "matrix"}, {"network": "thesis", "batch_size": 8}),
         ({"task": "dbt"}, {"network": "resnet", "encoder": "random"}),
-        ({"task": "dbt", "stage": "mammogram"}, {"encoder": "resnet18", "width": 64}),
+        ({"task": "dbt", "stage": "mammogram"}, {"encoder": "resnet34", "width": 64}),
         ({"task": "dbt", "width": 16}, {"network": "thesis", "pixel_mm": 1}),
         ({"task": "dbt", "width": 64, "encoder": "resnet18"}, {"network": "resnet"}),
         ({"task": "dbt", "encoder": "vgg16"}, {"network": "thesis", "width": 8}),
@@ -58,5 +58,6 @@ def test_a_job_of_version_1_keeps_its_network_and_its_digest_and_hands_it_on(sto
 def test_the_second_stage_of_dbt_takes_over_the_first_ones_network():
     first = resolve_settings({"task": "dbt", "stage": "mammogram"})
     second = settings_for({"task": "dbt", "start_from": "a"}, first.model_dump())
-    assert (second.network, second.encoder, second.width) == ("resnet", "resnet18", 64)
-    assert second.learning_rate < first.learning_rate
+    assert (second.network, second.encoder, second.width) == ("resnet", "resnet34", 64)
+    assert (second.pixel_mm, second.patch) == (first.pixel_mm, first.patch)
+    assert second.rounds < first.rounds

@@ -91,7 +91,7 @@ def synth(
 
 @app.command()
 def weights(
-    name: Annotated[str, typer.Argument(help="resnet18, vgg16 or vgg19.")],
+    name: Annotated[str, typer.Argument(help="resnet18, resnet34, vgg16 or vgg19.")],
     file: Annotated[Path | None, typer.Option(help="Take them from here, and not online.")] = None,
 ) -> None:
     """Install pretrained weights, from the Hugging Face Hub or a file. No job ever downloads."""

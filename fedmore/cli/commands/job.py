@@ -1,6 +1,3 @@
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,14 +15,33 @@ from fedmore.cli.options import (
     group,
     job_values,
 )
-from fedmore.cli.output import describe_metrics, note, say, say_json, say_table
+from fedmore.cli.output import count, note, say, say_json
 from fedmore.errors import FedmoreError
 
 if TYPE_CHECKING:
-    from fedmore.operator import Operator
-    from fedmore.protocol.status import JobReport, JobStatus
+    from fedmore.client import Client, Job
 
-app = group("Submit, follow, evaluate and report on jobs, as an operator.")
+app = group("Describe the data, and submit, follow, evaluate and report on jobs, as an operator.")
+
+JobName = Annotated[str, typer.Argument(help="Its name, from 'job list'.")]
+
+_LINES_A_PAGE, _JSON_A_PAGE = 50, 500
+
+
+@app.command()
+def describe(
+    task: TaskName,
+    assignments: Assignments = None,
+    purpose: Purpose = None,
+    as_json: Json = False,
+    folder: OperatorFolder = OPERATOR_FOLDER,
+) -> None:
+    """Show what the sites hold together, and which of them disagree with the rest."""
+    values = job_values(task, None, assignments) | given(purpose=purpose)
+    with _client(folder) as client:
+        job = client.submit(task, **values | {"describes": True})
+        note(f"Queued as {job.name}. Stopping this command does not cancel it.")
+        _see_through(job, as_json)
 
 
 @app.command()
@@ -41,22 +57,16 @@ def submit(
     folder: OperatorFolder = OPERATOR_FOLDER,
 ) -> None:
     """Queue a job, and print its name."""
-    from fedmore.cli.offers import require_fitting_offers
-    from tasks.registry import jobs_for, resolve_settings
+    from tasks.registry import resolve_settings
 
     values = job_values(task, rounds, assignments) | given(start_from=start_from, purpose=purpose)
-    earlier = None
-    if name := resolve_settings(values).start_from:
-        with _operator(folder) as operator:
-            earlier = operator.report(name).status.settings
-    each = jobs_for(values, earlier)
-    if own := [name for name in each[0].site_settings if name in values and name != "missing"]:
-        note(
-            f"Each site reads its data by the {own[0]} that it gave to 'site add', and not by this."
-        )
-    with _operator(folder) as operator:
-        require_fitting_offers(operator, each[0])
-        jobs = list(map(operator.submit, each))
+    asked = resolve_settings(values)
+    with _client(folder) as client:
+        each = client.plan(values)
+        jobs = list(map(client.operator.submit, each))
+    if not asked.start_from and (found := each[0].question()) != asked.question():
+        new = (name for name in found if name not in asked.question() and "." not in name)
+        note("\n".join(f"From the sites' offers, {n}: {', '.join(found[n])}." for n in new))
     if jobs[1:]:
         note(f"Queued a job for each fold. 'fedmore job report {' '.join(jobs)}' sums them up.")
     else:
@@ -65,34 +75,30 @@ def submit(
 
 
 @app.command("list")
-def list_jobs(as_json: Json = False, folder: OperatorFolder = OPERATOR_FOLDER) -> None:
+def list_jobs(
+    state: Annotated[str, typer.Option(metavar="A,B", help="Only jobs in these states.")] = "",
+    task: Annotated[str, typer.Option(help="Only jobs of this task.")] = "",
+    by: Annotated[str, typer.Option(metavar="OPERATOR", help="Only this operator's jobs.")] = "",
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=500, help="Jobs a page: 50, or with --json 500.")
+    ] = None,
+    page: Annotated[int, typer.Option(min=1, help="Page 1 has the newest jobs.")] = 1,
+    as_json: Json = False,
+    folder: OperatorFolder = OPERATOR_FOLDER,
+) -> None:
     """Show the sites and the jobs."""
-    from fedmore.cli.progress import obstacles
+    from fedmore.cli.results import say_overview
+    from fedmore.protocol.status import Listing
+    from fedmore.validation import validate
 
-    with _operator(folder) as operator:
-        overview = operator.overview()
-    if as_json:
-        return say_json(overview.model_dump(mode="json"))
-    sites = [(site, "yes" if connected else "no") for site, connected in overview.sites.items()]
-    say_table([("site", "connected"), *sites])
-    say()
-    jobs = [
-        (
-            status.job,
-            status.state,
-            f"evaluates {status.evaluation.job}"
-            if status.evaluation
-            else f"{status.rounds_done}/{status.settings['rounds']}",
-            "synthetic" if status.synthetic else "",
-            _outcome(status),
-        )
-        for status in overview.jobs
-    ]
-    say_table([("job", "state", "rounds", "", ""), *jobs])
-    for status in overview.jobs:
-        if status.refusals:
-            say("\n" + "\n".join(obstacles(status)))
-    return None
+    values = {"states": state.lower(), "task": task.lower(), "submitted_by": by.lower()}
+    size = limit or (_JSON_A_PAGE if as_json else _LINES_A_PAGE)
+    listing = validate(Listing, values | {"limit": size, "page": page}, "the options")
+    with _client(folder) as client:
+        overview = client.operator.overview(listing)
+    say_json(overview.model_dump(mode="json")) if as_json else say_overview(overview)
+    if (pages := -(-overview.total // size)) > 1 or page > 1:
+        note(f"This is page {page} of {pages}, for {count(overview.total, 'job')}. See --page.")
 
 
 @app.command()
@@ -101,8 +107,8 @@ def offers(as_json: Json = False, folder: OperatorFolder = OPERATOR_FOLDER) -> N
     from fedmore.cli.offers import say_federation_offers
     from fedmore.protocol.offers import FEDERATION_OFFERS
 
-    with _operator(folder) as operator:
-        found = operator.offers()
+    with _client(folder) as client:
+        found = client.offers()
     say_json(FEDERATION_OFFERS.dump_python(found)) if as_json else say_federation_offers(found)
 
 
@@ -111,12 +117,19 @@ def watch(
     job: Annotated[
         str | None, typer.Argument(help="Left out, the one that is running, or else the last.")
     ] = None,
+    mlflow: Annotated[
+        str | None, typer.Option(metavar="URI", help="Also log its rounds and figures there.")
+    ] = None,
+    tensorboard: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Likewise, for TensorBoard.")
+    ] = None,
     as_json: Json = False,
     folder: OperatorFolder = OPERATOR_FOLDER,
 ) -> None:
     """Follow a job to its end. Stopping this does not stop the job."""
-    with _operator(folder) as operator:
-        _see_through(operator, _current_job(operator) if job is None else job, as_json)
+    with _client(folder) as client:
+        name = _current_job(client) if job is None else job
+        _see_through(client.job(name), as_json, mlflow, tensorboard)
 
 
 @app.command()
@@ -133,16 +146,13 @@ def evaluate(
     as_json: Json = False,
     folder: OperatorFolder = OPERATOR_FOLDER,
 ) -> None:
-    """Score a kept model again, also at sites that never trained it. It takes its turn."""
-    from fedmore.protocol.status import EvaluationRequest
-    from fedmore.validation import validate
-
-    values = {"job": job, "round": round_number, "sites": sites, "split": split.lower()}
-    request = validate(EvaluationRequest, values | given(purpose=purpose), "the options")
-    with _operator(folder) as operator:
-        name = operator.evaluate(request)
-        note(f"Queued as {name}. Stopping this command does not cancel it.")
-        _see_through(operator, name, as_json)
+    """Score a kept model again, also at sites that never trained it."""
+    with _client(folder) as client:
+        later = client.job(job).evaluate(
+            round=round_number, sites=sites, split=split, purpose=purpose or ""
+        )
+        note(f"Queued as {later.name}. Stopping this command does not cancel it.")
+        _see_through(later, as_json)
 
 
 @app.command()
@@ -166,9 +176,9 @@ def report(
             f"--out names the report's page, not a {out.suffix} file.",
             f"Give {out.with_suffix('.html')}: JSON and CSV are written beside it.",
         )
-    with _operator(folder) as operator:
-        names = list(dict.fromkeys(jobs or [_current_job(operator)]))
-        experiments = gather(map(operator.record, names))
+    with _client(folder) as client:
+        names = list(dict.fromkeys(jobs or [_current_job(client)]))
+        experiments = gather(map(client.operator.record, names))
     if out or not as_json:
         if not (out and out.suffix.lower() in {".html", ".htm"}):
             (out := out or Path()).mkdir(parents=True, exist_ok=True)
@@ -180,70 +190,78 @@ def report(
 
 
 @app.command()
-def cancel(
-    job: Annotated[str, typer.Argument(help="Its name, from 'job list'.")],
+def pause(job: JobName, folder: OperatorFolder = OPERATOR_FOLDER) -> None:
+    """Set a job aside, and free its sites. The round under way is trained again later."""
+    with _client(folder) as client:
+        client.job(job).pause()
+    say(f"Paused {job}. 'fedmore job resume {job}' takes it up again.")
+
+
+@app.command()
+def resume(job: JobName, folder: OperatorFolder = OPERATOR_FOLDER) -> None:
+    """Take up a paused job, from its last finished round."""
+    with _client(folder) as client:
+        client.job(job).resume()
+    say(f"Resumed {job}.")
+
+
+@app.command()
+def extend(
+    job: JobName,
+    rounds: Annotated[int, typer.Option(min=1, help="How many more.")],
     folder: OperatorFolder = OPERATOR_FOLDER,
 ) -> None:
+    """Give a training more rounds, also after it has finished."""
+    with _client(folder) as client:
+        client.job(job).extend(rounds)
+        total = client.job(job).status().settings["rounds"]
+    say(f"Extended {job} by {count(rounds, 'round')}, to {total:,}.")
+
+
+@app.command()
+def cancel(job: JobName, folder: OperatorFolder = OPERATOR_FOLDER) -> None:
     """End a job. Sites can still export the last round that it finished."""
-    with _operator(folder) as operator:
-        operator.cancel(job)
+    with _client(folder) as client:
+        client.job(job).cancel()
     say(f"Cancelled {job}.")
 
 
-@contextmanager
-def _operator(folder: Path) -> Iterator["Operator"]:
-    from fedmore.operator import Operator
+def _client(folder: Path) -> "Client":
+    from fedmore.client import Client
 
-    with Operator.open(folder) as operator:
-        operator.check_in()
-        yield operator
+    return Client(folder, tell=note)
 
 
-def _see_through(operator: "Operator", job: str, as_json: bool) -> None:
+def _see_through(
+    job: "Job", as_json: bool, mlflow: str | None = None, tensorboard: Path | None = None
+) -> None:
+    from fedmore.cli.descriptions import say_description
     from fedmore.cli.progress import live_progress
     from fedmore.cli.results import say_results
-    from fedmore.protocol.status import State
+    from fedmore.client import require_finished
     from fedmore.report.experiments import gather
 
     with live_progress() as progress:
-        for report in _follow_through_outages(operator, job):
+        for report in job.reports(mlflow=mlflow, tensorboard=tensorboard):
             progress.show(report)
-    status = report.status
+    if (status := report.status).description:
+        return say_description(status, job.client.offers(), as_json)
     if as_json:
         say_json(report.model_dump(mode="json"))
-    if status.state != State.FINISHED:
-        raise FedmoreError(f"The job {job} is over: {status.state}, {status.detail}")
+    require_finished(status)
     if not as_json:
-        say_results(gather([operator.record(job)]))
+        say_results(gather([job.record()]))
         if not status.evaluation:
-            say(f"Each of its sites can now run 'fedmore site export {job}'.")
+            say(f"Each of its sites can now run 'fedmore site export {job.name}'.")
+    return None
 
 
-def _outcome(status: "JobStatus") -> str:
-    if not (status.test and status.coverage):
-        return status.detail
-    return f"{describe_metrics(status.test, status.ranking.headline)}, from {status.coverage.label}"
-
-
-def _current_job(operator: "Operator") -> str:
-    if not (jobs := operator.overview().jobs):
+def _current_job(client: "Client") -> str:
+    jobs = (
+        client.jobs(states="running")
+        or client.jobs(states="queued,waiting")
+        or client.jobs(limit=1)
+    )
+    if not jobs:
         raise FedmoreError("There is no job yet.", "Start one with 'fedmore job submit'.")
-    return next((status for status in jobs if not status.state.has_ended), jobs[-1]).job
-
-
-def _follow_through_outages(operator: "Operator", job: str) -> Iterator["JobReport"]:
-    from fedmore.protocol.rpc.connection import UnreachableError
-
-    reachable = True
-    while True:
-        try:
-            for report in operator.follow(job):
-                reachable = True
-                yield report
-        except UnreachableError:
-            if reachable:
-                note("The coordinator does not answer. Trying again until it does.")
-            reachable = False
-            time.sleep(1)
-        else:
-            return
+    return jobs[0].job

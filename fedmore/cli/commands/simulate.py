@@ -6,6 +6,7 @@ import typer
 
 from fedmore.cli.options import Assignments, Device, Json, Rounds, TaskName, job_values, pairs
 from fedmore.cli.output import note, say, say_json
+from fedmore.errors import FedmoreError
 
 
 def _experiment(description: str, metavar: str | None = None, *names: str) -> Any:
@@ -42,6 +43,9 @@ def simulate(
         bool,
         typer.Option("--site-rules", help="Give the sites a real site's thresholds and rounding."),
     ] = False,
+    describe: Annotated[
+        bool, typer.Option("--describe", help="Train nothing, and do what 'job describe' does.")
+    ] = False,
     baselines: Annotated[
         bool,
         _experiment("Also train each site alone, and on the pooled data.", None, "--baselines"),
@@ -68,6 +72,29 @@ def simulate(
     from fedmore.simulation.run import simulate as run
 
     out = out or Path("fedmore-runs", f"{task}-{datetime.now().astimezone():%Y%m%d-%H%M%S}")
+    if describe:
+        from fedmore.cli.descriptions import say_description
+        from fedmore.simulation.description import describe as look
+
+        if any([rounds, start_from, baselines, compare, label_skew, size_skew, dropout, lag]):
+            raise FedmoreError(
+                "--describe trains nothing, so it takes no rounds, start or experiment.",
+                "Give it --data, --sites, --set, --site-rules or --out.",
+            )
+        values = job_values(task, None, assignments)
+        with live_progress() as progress:
+            found = look(
+                task,
+                out,
+                data=data or (),
+                sites=sites,
+                settings=values,
+                port=port,
+                site_rules=site_rules,
+                watcher=progress,
+            )
+        say_description(found.status, found.offers, as_json, found.report.absolute())
+        return
     compared = {
         name.replace("-", "_"): text.split(",")
         for name, text in pairs("--compare", compare).items()

@@ -35,7 +35,7 @@ class FedAdam(FedAvg):
     def contribute(self, shared: Tensors, trained: Tensors) -> tuple[Tensors, Tensors]:
         return shared | trained | {PREVIOUS: self._flatten(shared)}, {}
 
-    def conclude(self, mean: Tensors, round_number: int) -> Tensors:
+    def conclude(self, mean: Tensors, round_number: int, samples: int = 1) -> Tensors:
         settings, change = self.task.settings, self._flatten(mean) - mean[PREVIOUS]
         beta_1, steps = settings.server_momentum, round_number + 1
         momentum = beta_1 * mean[MOMENTUM] + (1 - beta_1) * change
@@ -43,4 +43,5 @@ class FedAdam(FedAvg):
         rate = settings.server_learning_rate or min(10 * settings.learning_rate, 0.1)
         rate *= math.sqrt(1 - BETA_2**steps) / (1 - beta_1**steps)
         stepped = mean[PREVIOUS] + rate * momentum / (scale + TAU)
-        return mean | self._as_weights(stepped) | {MOMENTUM: momentum, SCALE: scale}
+        mean = mean | self._as_weights(stepped) | {MOMENTUM: momentum, SCALE: scale}
+        return super().conclude(mean, round_number, samples)

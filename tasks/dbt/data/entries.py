@@ -8,6 +8,7 @@ from typing import Self
 from tasks.catalogue import Record, Split
 from tasks.dbt.data.names import ViewName
 
+UNMARKED = "without masses"
 MARKED = ("with masses", "with a mask")
 """A mask may be empty, which only reading it shows."""
 
@@ -40,7 +41,7 @@ class Entry:
             "study": self.study,
             "view": str(self.name),
             "boxes": json.dumps([asdict(box) for box in sorted(self.boxes, key=repr)]),
-            "label": MARKED[not self.boxes] if self.boxes or self.masks else "without masses",
+            "label": MARKED[not self.boxes] if self.boxes or self.masks else UNMARKED,
         }
         return Record(
             self.path, self.patient, self.split, fields, companions=tuple(sorted(self.masks))

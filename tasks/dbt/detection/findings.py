@@ -27,14 +27,16 @@ class Finding:
     score: float
 
 
-def find_modes(response: Response, extent: Point, half_peak_width: float = 1) -> list[Finding]:
+def find_modes(
+    response: Response, extent: Point, half_peak_width: float = 1, least: float = LEAST_SCORE
+) -> list[Finding]:
     """Best first. A score is the response averaged under the kernel at its mode.
 
     `half_peak_width` is the share of a box over which the response is above half its peak.
     """
     voxel = extent / response.shape
     density = ndimage.gaussian_filter(response, _BANDWIDTH_MM / voxel, mode="nearest")
-    seeds = np.argwhere((density == ndimage.maximum_filter(density, 3)) & (density >= LEAST_SCORE))
+    seeds = np.argwhere((density == ndimage.maximum_filter(density, 3)) & (density >= least))
     findings: list[Finding] = []
     for seed in seeds[np.argsort(-density[tuple(seeds.T)], kind="stable")[:_SEEDS]]:
         centre = mean_shift(response, voxel, (seed + 0.5) * voxel)

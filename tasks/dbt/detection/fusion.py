@@ -29,7 +29,11 @@ def partners(views: Sequence[View]) -> dict[int, int]:
 
 
 def fuse(
-    findings: Sequence[Finding], view: PlacedView, others: Sequence[Finding], other: PlacedView
+    findings: Sequence[Finding],
+    view: PlacedView,
+    others: Sequence[Finding],
+    other: PlacedView,
+    least: float = LEAST_SCORE,
 ) -> list[Finding]:
     """A finding in the other view bears out one in this at most, and the best choose first."""
     fused, unclaimed = [], list(others)
@@ -42,5 +46,5 @@ def fuse(
             ]
             support = unclaimed.pop(near[0]).score if near else 0
         score = finding.score + _OTHER_VIEW * (min(support, finding.score) - finding.score)
-        fused += [replace(finding, score=score)] if score >= LEAST_SCORE else []
+        fused += [replace(finding, score=score)] if score >= least else []
     return sorted(fused, key=lambda finding: -finding.score)

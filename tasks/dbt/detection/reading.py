@@ -1,14 +1,15 @@
 """From the views of a study to the findings in each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tasks.base import Infer
-from tasks.dbt.detection.findings import Finding, find_modes
+from tasks.dbt.detection.findings import LEAST_SCORE, Finding, find_modes
 from tasks.dbt.detection.fusion import fuse, partners
 from tasks.dbt.detection.matching import PlacedView
 from tasks.dbt.detection.search import response_to
 from tasks.dbt.formulas import HALF_PEAK_WIDTH
+from tasks.dbt.model import SHARPENING
 from tasks.dbt.settings import DbtSettings
 from tasks.dbt.view import View
 
@@ -24,12 +25,22 @@ class Reading:
 
 def read_views(views: Sequence[View], infer: Infer, settings: DbtSettings) -> list[Reading]:
     share = 1 if settings.learns_outlines else HALF_PEAK_WIDTH
-    alone = [find_modes(response_to(v, infer, settings.window), v.extent, share) for v in views]
-    placed = list(map(PlacedView, views))
+    # A sharpened response places a finding well, but would leave faint ones without a score.
+    power = 1 if settings.network == "thesis" else SHARPENING
+    least, placed = LEAST_SCORE**power, list(map(PlacedView, views))
+
+    def scored(findings: list[Finding]) -> list[Finding]:
+        return [replace(finding, score=finding.score ** (1 / power)) for finding in findings]
+
+    alone = [
+        find_modes(response_to(view, infer, settings.window), view.extent, share, least)
+        for view in views
+    ]
     readings = [
-        Reading(view, found, found, None) for view, found in zip(placed, alone, strict=True)
+        Reading(view, scored(found), scored(found), None)
+        for view, found in zip(placed, alone, strict=True)
     ]
     for own, other in partners(views).items():
-        fused = fuse(alone[own], placed[own], alone[other], placed[other])
-        readings[own] = Reading(placed[own], alone[own], fused, placed[other])
+        fused = fuse(alone[own], placed[own], alone[other], placed[other], least)
+        readings[own] = Reading(placed[own], scored(alone[own]), scored(fused), placed[other])
     return readings

@@ -63,7 +63,7 @@ def test_a_narrow_encoder_gives_what_some_of_vggs_channels_give(stand_in_vgg, mo
 
 def test_missing_weights_are_an_error_unless_an_earlier_job_gives_the_start(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDMORE_WEIGHTS_DIR", str(tmp_path))
-    with pytest.raises(FedmoreError, match="fedmore data weights resnet18"):
+    with pytest.raises(FedmoreError, match="fedmore data weights resnet34"):
         load_task({"task": "dbt", "stage": "mammogram"}).require_resources()
     with pytest.raises(FedmoreError, match="fedmore data weights vgg16"):
         load_task({"task": "dbt", "stage": "mammogram", "network": "thesis"}).require_resources()

@@ -20,10 +20,10 @@ from tasks.intake.table_records import stated_splits, unused_columns
 from tasks.intake.tables.cohort import Cohort, Column
 from tasks.intake.tables.summary import summarise
 from tasks.intake.tables.table import Indices, Mask
-from tasks.risk.columns import why_unused
-from tasks.risk.identity import names_of, of_used_cells, version_1_names
-from tasks.risk.settings import LABELS, RiskSettings
-from tasks.risk.table import Predictors, labels, option, read, require_an_outcome
+from tasks.tabular.columns import why_unused
+from tasks.tabular.identity import names_of, of_used_cells, version_1_names
+from tasks.tabular.settings import TableSettings
+from tasks.tabular.table import Predictors, labels, option, read, require_an_outcome
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -38,17 +38,20 @@ class Sample(Mapping[str, str]):
     """A record's fields: its label, and its place in arrays that all of a table's rows share."""
 
     label: str
+    """Empty for a numeric outcome."""
     arrays: Arrays
     index: int
 
     def __getitem__(self, name: str) -> str:
-        return {"label": self.label}[name]
+        if name != "label" or not self.label:
+            raise KeyError(name)
+        return self.label
 
     def __iter__(self) -> Iterator[str]:
-        return iter(["label"])
+        return iter(["label"] * len(self))
 
     def __len__(self) -> int:
-        return 1
+        return int(bool(self.label))
 
 
 def samples_of(records: Sequence[Record]) -> Tensors:
@@ -81,8 +84,8 @@ def encode(table: Predictors) -> tuple[Arrays, dict[str, Mask]]:
         some_values, some_present = zip(*each, strict=True)
         values[:, chosen], present[:, chosen] = np.array(some_values).T, np.array(some_present).T
     flags, unlisted, start = np.zeros((rows, width), bool), {}, 0
-    for name in filter(settings.categories.__contains__, settings.columns):
-        (found, codes), listed = table.categories(name), settings.categories[name]
+    for name, listed in settings.ordered_categories.items():
+        found, codes = table.categories(name)
         found = [synonym(value, listed) for value in found]
         places = np.array([listed.index(value) if value in listed else -1 for value in found])[
             codes
@@ -109,9 +112,9 @@ def why_unlisted(table: Predictors, name: str, index: int) -> str:
 
 
 @collection_paused()
-def catalogue_of(settings: RiskSettings, path: Path) -> Catalogue:
+def catalogue_of(settings: TableSettings, path: Path) -> Catalogue:
     """Of the user's own table, in which any value that the settings do not cover is an error."""
-    required = (settings.target, *settings.columns)
+    required = (*settings.outcome_columns, *settings.columns)
     cohort, skipped = read(settings, path, required)
     outcomes = labels(settings, cohort)
     table = Predictors(settings, cohort, np.flatnonzero(outcomes >= 0))
@@ -132,18 +135,21 @@ def catalogue_of(settings: RiskSettings, path: Path) -> Catalogue:
     naming = {name for each in cohort.tables for name in patient_columns(each, settings.patient)}
     columns = [summarise(table[name], name in settings.categories) for name in settings.columns]
     for name in sorted(set(cohort.names) - {*required, *naming}):
-        if (why := why_unused(table[name], outcomes[table.rows])) and name != "split":
+        if (why := why_unused(table, name, outcomes[table.rows])) and name != "split":
             columns.append(replace(summarise(table[name], False), unused=why))
     for name in sorted(naming.intersection(cohort.names)):
         columns.append(replace(summarise(table[name], False), unused="names the patient"))
-    records = records_of(cohort, table.rows, patients, samples(inputs, outcomes[table.rows]))
+    records = records_of(cohort, table.rows, patients, samples(table, inputs, outcomes[table.rows]))
     whole = Catalogue.build(path, records, [*skipped, *_without_outcome(cohort, outcomes)])
     return replace(whole, columns=tuple(columns))
 
 
-def samples(inputs: Arrays, outcomes: Indices) -> list[Sample]:
-    arrays = inputs | {"target": outcomes[:, None]}
-    return [Sample(LABELS[label], arrays, index) for index, label in enumerate(outcomes.tolist())]
+def samples(table: Predictors, inputs: Arrays, outcomes: Indices) -> list[Sample]:
+    arrays, settings = inputs | {"target": outcomes[:, None]}, table.settings
+    if settings.number_column:
+        arrays["number"] = table[settings.number_column].values()[:, None]
+    names = settings.labels if settings.is_binary else [""]
+    return [Sample(names[label], arrays, index) for index, label in enumerate(outcomes.tolist())]
 
 
 def records_of(

@@ -16,7 +16,7 @@ from tasks.intake.tables.codes import is_error, spelled, suspected_codes
 from tasks.intake.tables.cohort import Cohort, Column, Declared
 from tasks.intake.tables.folder import read_cohort
 from tasks.intake.tables.table import Indices, Mask
-from tasks.risk.settings import RiskSettings
+from tasks.tabular.settings import TableSettings
 
 _MOST_NAMED = 60
 _MOST_TEXTS = 12
@@ -24,17 +24,20 @@ _FEW = 5
 
 
 def read(
-    settings: RiskSettings, path: Path, required: Collection[str]
+    settings: TableSettings, path: Path, required: Collection[str]
 ) -> tuple[Cohort, list[Skipped]]:
     try:
         cohort, skipped = read_cohort(path, required)
     except NoHeaderError as error:
-        if error.lacking != [settings.target] or len(error.closest) < 2:
+        lacking = set(error.lacking)
+        if not (lacking and lacking <= set(settings.outcome_columns)) or len(error.closest) < 2:
             raise
+        settings_for = zip(settings.outcome_settings, settings.outcome_columns, strict=False)
+        options = " ".join(f"--set {key}=COLUMN" for key, name in settings_for if name in lacking)
         names = ", ".join(f"{name:.40}" for name in error.closest[:_MOST_NAMED] if name)
         more = " and others" * (len(error.closest) > _MOST_NAMED)
         raise FedmoreError(
-            error.problem, f"Name the outcome with --set target=COLUMN. It has {names}{more}."
+            error.problem, f"Name the outcome with {options}. It has {names}{more}."
         ) from None
     columns = {name for table in cohort.tables for name in table.columns}
     if strays := sorted(settings.declared_columns - columns):
@@ -45,19 +48,32 @@ def read(
     return cohort, skipped
 
 
-def outcomes(settings: RiskSettings, cohort: Cohort, name: str) -> tuple[list[str], Indices]:
+def outcomes(settings: TableSettings, cohort: Cohort, name: str) -> tuple[list[str], Indices]:
     """As `Cohort.categories`. A code for all columns takes no value from the outcome."""
     codes = set(settings.missing_in(name)) - {*settings.positive, *settings.negative}
     return cohort.categories(name, codes | set(settings.missing.get(name, ())))
 
 
-def labels(settings: RiskSettings, cohort: Cohort, *, strict: bool = True) -> Indices:
-    """For each row 0 or 1, and -1 where it has no outcome, or another and that is no error."""
-    values, codes = outcomes(settings, cohort, settings.target)
+def labels(settings: TableSettings, cohort: Cohort, *, strict: bool = True) -> Indices:
+    """For each row 0 or 1, and -1 where it has no outcome, or another and that is no error.
+
+    A numeric outcome counts as 0.
+    """
+    found = _classes(settings, cohort, strict) if settings.is_binary else np.zeros(len(cohort), int)
+    if name := settings.number_column:
+        table = Predictors(settings, cohort, np.flatnonzero(found >= 0))
+        if strict:
+            table.require_outcomes([name])
+        found[table.rows[np.isnan(table[name].values())]] = -1
+    return found
+
+
+def _classes(settings: TableSettings, cohort: Cohort, strict: bool) -> Indices:
+    values, codes = outcomes(settings, cohort, settings.outcome)
     known = dict.fromkeys(settings.negative, 0) | dict.fromkeys(settings.positive, 1)
     found = np.array([known.get(value, -1) for value in values])[codes]
     if strict and (strays := np.flatnonzero((found < 0) & (codes > 0))).size:
-        row, name = cohort.row(strays[0]), settings.target
+        row, name = cohort.row(strays[0]), settings.outcome
         raise FedmoreError(
             f"{row.place}: the {name} {row.cells[name]!r:.60} is neither positive nor negative.",
             f"Its values are {', '.join(f'{value!r:.40}' for value in values[1:11])}. List each "
@@ -67,10 +83,13 @@ def labels(settings: RiskSettings, cohort: Cohort, *, strict: bool = True) -> In
     return found
 
 
-def require_an_outcome(settings: RiskSettings, cohort: Cohort, known: Indices) -> None:
+def require_an_outcome(settings: TableSettings, cohort: Cohort, known: Indices) -> None:
     if not (known >= 0).any():
         path = cohort.tables[0].path
-        raise FedmoreError(f"{path} has no row with an outcome.", f"Fill in {settings.target}.")
+        raise FedmoreError(
+            f"{path} has no row with an outcome.",
+            f"Fill in {' and '.join(settings.outcome_columns)}.",
+        )
 
 
 class Predictors:
@@ -78,7 +97,7 @@ class Predictors:
 
     def __init__(
         self,
-        settings: RiskSettings,
+        settings: TableSettings,
         cohort: Cohort,
         rows: Indices,
         offered: Mapping[str, tuple[str, ...]] = {},
@@ -149,6 +168,17 @@ class Predictors:
                     )
         if found := {name: codes for name in numbers if (codes := self.suspected_codes(name))}:
             raise self.undeclared(found)
+
+    def require_outcomes(self, numeric: Collection[str]) -> None:
+        self.require_measurements(numeric, ())
+        # Beside an event, a number is its time.
+        for name in numeric if len(self.settings.outcome_columns) > 1 else ():
+            if (is_negative := self[name].values() < 0).any():
+                row = self.row(int(is_negative.argmax()))
+                raise FedmoreError(
+                    f"{row.place}: the {name} {row.cells[name]!r:.60} is below zero.",
+                    f"Correct it, or give {option('missing', name, [row.cells[name]])}.",
+                )
 
     def undeclared(self, found: Mapping[str, list[float]]) -> FedmoreError:
         columns = defaultdict(list)

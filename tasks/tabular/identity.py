@@ -7,8 +7,8 @@ from tasks.intake.table_records import digest_of, numbered
 from tasks.intake.tables.cohort import Cohort, Hashes
 from tasks.intake.tables.kinds import is_date
 from tasks.intake.tables.table import Indices
-from tasks.risk.settings import LABELS, NOT_PREDICTORS
-from tasks.risk.table import Predictors
+from tasks.tabular.settings import NOT_PREDICTORS
+from tasks.tabular.table import Predictors
 
 
 def of_all_cells(cohort: Cohort) -> Hashes:
@@ -25,7 +25,8 @@ def names_of(hashes: Hashes) -> list[str]:
 
 def of_used_cells(table: Predictors, outcomes: Indices) -> Hashes:
     """They outlast a new column."""
-    used = table.cohort.row_hashes(table.cohort[name] for name in table.settings.columns)
+    names = filter(None, (*table.settings.columns, table.settings.number_column))
+    used = table.cohort.row_hashes(table.cohort[name] for name in names)
     return (used + outcomes.astype(np.uint64))[table.rows]
 
 
@@ -39,7 +40,7 @@ def aliases_of(named: list[str], table: Predictors, outcomes: Indices) -> list[s
 
 def version_1_names(table: Predictors, outcomes: Indices) -> list[str]:
     """As a stored job of that version knows its rows, so that its test patients stay unseen."""
-    fields = {"label": np.array([*LABELS, ""])[outcomes[table.rows]].tolist()}
+    fields = {"label": np.array([*table.settings.labels, ""])[outcomes[table.rows]].tolist()}
     for name in table.settings.columns:
         if listed := table.settings.categories.get(name):
             values, codes = table.categories(name)

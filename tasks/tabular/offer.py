@@ -23,61 +23,75 @@ from tasks.intake.tables.kinds import (
     is_named_as_identifier,
 )
 from tasks.intake.tables.table import Indices
-from tasks.risk.columns import candidates, mirrors
-from tasks.risk.data import encode, records_of, samples
-from tasks.risk.identity import aliases_of, names_of, of_all_cells, version_1_names
-from tasks.risk.settings import LONGEST, NOT_PREDICTORS, RiskSettings
-from tasks.risk.table import Predictors, labels, outcomes, read
+from tasks.tabular.columns import candidates, gives_away, is_numeric_outcome, outcome_kind
+from tasks.tabular.data import Sample, encode, records_of, samples
+from tasks.tabular.identity import aliases_of, names_of, of_all_cells, version_1_names
+from tasks.tabular.measuring import arrays_to_describe
+from tasks.tabular.settings import LONGEST, NOT_PREDICTORS, TableSettings
+from tasks.tabular.table import Predictors, labels, outcomes, read
 
 _USUAL_OUTCOME = "label"
 _MOST_VALUES = 100
 
 
-def offer_of(settings: RiskSettings, path: Path, further: Sequence[str], fewest: int) -> TableOffer:
+def offer_of(
+    settings: TableSettings, path: Path, further: Sequence[str], fewest: int
+) -> TableOffer:
     """The settings are the administrator's, who may name the columns and their kinds."""
-    targets = [settings.target] if "target" in settings.model_fields_set or not further else []
+    is_named = not further or settings.model_fields_set.intersection(settings.outcome_settings)
+    targets = list(settings.outcome_columns) if is_named else []
     cohort, _ = read(settings, path, (*targets, *further, *settings.columns))
     targets += [_USUAL_OUTCOME] * (_USUAL_OUTCOME in cohort.names)
     named = np.array(cohort_patients(cohort, settings.patient))
     patients = np.where(
         named == "", -1 - np.arange(len(named)), np.unique(named, return_inverse=True)[1]
     )
-    values = {}
+    values, numeric = {}, []
     for name in sorted({*targets, *further}):
         found, codes = outcomes(settings, cohort, name)
-        if name in {*NOT_PREDICTORS, settings.patient} or len(found) > _MOST_VALUES + 1:
+        is_number = is_numeric_outcome(settings, cohort, name)
+        if is_number:
+            is_unfit = is_date(cohort[name]) or is_named_as_identifier(name)
+        else:
+            is_unfit = len(found) > _MOST_VALUES + 1
+        if is_unfit or name in {*NOT_PREDICTORS, settings.patient}:
             raise FedmoreError(
                 f"The column {name} of {path} could identify patients, so it cannot be an outcome.",
-                f"Name one with up to {_MOST_VALUES} values, such as yes and no.",
+                f"Name a measurement or a duration, or one with up to {_MOST_VALUES} values, "
+                "such as yes and no.",
             )
-        values[name] = _common(found, codes, patients, fewest)
-    table = Predictors(settings, cohort, _with_an_outcome(settings, cohort, values))
-    names = sorted(settings.columns) or candidates(settings, cohort, targets)
-    if settings.target in targets and not settings.columns:
-        known = labels(settings, cohort, strict=False)
-        rows = Predictors(settings, cohort, np.flatnonzero(known >= 0))
+        numeric += [name] * is_number
+        values |= {} if is_number else {name: _common(found, codes, patients, fewest)}
+    table = Predictors(settings, cohort, _with_an_outcome(settings, cohort, [*values, *numeric]))
+    names = sorted(settings.columns) or candidates(settings, cohort, [*targets, *numeric])
+    if settings.outcome in targets and not settings.columns:
+        own = settings.model_copy(update=outcome_kind(settings, cohort))
+        known = labels(own, cohort, strict=False)
+        rows = Predictors(own, cohort, np.flatnonzero(known >= 0))
         names = [
-            n for n in names if n in settings.categories or not mirrors(rows[n], known[rows.rows])
+            n for n in names if n in own.categories or not gives_away(rows, n, known[rows.rows])
         ]
     columns = {name: _column(table, name, patients[table.rows], fewest) for name in names}
     offered = {name: column for name, column in columns.items() if column}
-    return validate(TableOffer, {"outcomes": values, "columns": offered}, f"the offer of {path}")
+    offer = {"outcomes": values, "numeric_outcomes": numeric, "columns": offered}
+    return validate(TableOffer, offer, f"the offer of {path}")
 
 
 @collection_paused()
-def catalogue_within(offer: TableOffer, settings: RiskSettings, path: Path) -> Catalogue:
+def catalogue_within(offer: TableOffer, settings: TableSettings, path: Path) -> Catalogue:
     """All that is offered is checked, so that no error depends on the job.
 
     A row is known by all its cells, so that no split or snapshot depends on the job or the offer.
     """
-    cohort, skipped = read(settings, path, (*offer.outcomes, *offer.columns))
+    cohort, skipped = read(settings, path, (*offer.all_outcomes, *offer.columns))
     if not len(cohort):
         raise FedmoreError(f"{path} has no rows.", "Give the whole table.")
     missing = {name: column.missing for name, column in offer.columns.items()}
     categories = {name for name, column in offer.columns.items() if column.kind == "category"}
     table = Predictors(
-        settings, cohort, _with_an_outcome(settings, cohort, offer.outcomes), missing
+        settings, cohort, _with_an_outcome(settings, cohort, offer.all_outcomes), missing
     )
+    table.require_outcomes(offer.numeric_outcomes)
     table.require_measurements(
         [n for n in offer.columns if n not in categories], sorted(categories)
     )
@@ -89,30 +103,48 @@ def catalogue_within(offer: TableOffer, settings: RiskSettings, path: Path) -> C
     for patient, cells in zip(patients, hashes.tolist(), strict=True):
         contents[patient].append(f"{cells:016x}")
 
-    known = labels(settings, cohort, strict=False)
-    if not np.array_equal(chosen := np.flatnonzero(known >= 0), table.rows):
-        table = Predictors(settings, cohort, chosen, missing)
-    inputs, unlisted = encode(table)
-    unlisted[settings.target] = (known < 0) & (outcomes(settings, cohort, settings.target)[1] > 0)
-    aliases = np.full(len(cohort), "", object)
-    aliases[chosen] = (
-        version_1_names(table, known)
-        if settings.task_version == 1
-        else aliases_of([named[row] for row in chosen.tolist()], table, known)
-    )
-    used = dict(zip(chosen.tolist(), samples(inputs, known[chosen]), strict=True))
+    if settings.describes:
+        # Of every row, so that no choice of the job's decides whom a figure is about.
+        arrays, unlisted = arrays_to_describe(table), dict[str, np.ndarray]()
+        used = {row: Sample("", arrays, index) for index, row in enumerate(table.rows.tolist())}
+        aliases = np.full(len(cohort), "", object)
+    else:
+        used, aliases, unlisted = _samples_within(table, named, missing)
     fields: list[Mapping[str, str]] = [used.get(row, {}) for row in range(len(cohort))]
     # Rows without this job's outcome are listed too, since they may put a patient in a split.
     every = records_of(cohort, np.arange(len(cohort)), patients, fields, aliases.tolist())
     whole = Catalogue.build(path, every, [*skipped, *_remarks(path, unlisted.items())])
     return replace(
         whole,
-        records=tuple(record for record in whole.records if record.fields),
+        records=tuple(record for record in whole.records if isinstance(record.fields, Sample)),
         contents={patient: "".join(sorted(rows)) for patient, rows in contents.items()},
     )
 
 
-def _with_an_outcome(settings: RiskSettings, cohort: Cohort, names: Iterable[str]) -> Indices:
+def _samples_within(
+    table: Predictors, named: list[str], missing: Mapping[str, tuple[str, ...]]
+) -> tuple[dict[int, Sample], np.ndarray, dict[str, np.ndarray]]:
+    """By row, those that have the job's outcome; every row's alias; and the unlisted values."""
+    settings, cohort = table.settings, table.cohort
+    known = labels(settings, cohort, strict=False)
+    if not np.array_equal(chosen := np.flatnonzero(known >= 0), table.rows):
+        table = Predictors(settings, cohort, chosen, missing)
+    inputs, unlisted = encode(table)
+    if settings.is_binary:
+        found, codes = outcomes(settings, cohort, settings.outcome)
+        listed = np.isin(found, ["", *settings.positive, *settings.negative])
+        unlisted[settings.outcome] = ~listed[codes]
+    aliases = np.full(len(cohort), "", object)
+    aliases[chosen] = (
+        version_1_names(table, known)
+        if settings.task_version == 1
+        else aliases_of([named[row] for row in chosen.tolist()], table, known)
+    )
+    used = dict(zip(chosen.tolist(), samples(table, inputs, known[chosen]), strict=True))
+    return used, aliases, unlisted
+
+
+def _with_an_outcome(settings: TableSettings, cohort: Cohort, names: Iterable[str]) -> Indices:
     """The others, such as a row of units, serve no job."""
     filled = [cohort.categories(name, settings.missing.get(name, ()))[1] for name in names]
     return np.flatnonzero(np.any(filled, axis=0))

@@ -1,12 +1,13 @@
-"""The risk for each row of a table."""
+"""An answer for each row of a table, and what is doubtful about the row."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tasks.base import Infer, Prediction
+from tasks.base import Infer, Prediction, Tensors
 from tasks.catalogue import Skipped, Unusable
 from tasks.intake.numbers import LARGEST
 from tasks.intake.patients import patient_columns
@@ -14,10 +15,10 @@ from tasks.intake.tables import Table, read_table
 from tasks.intake.tables.codes import look_like_codes, spelled
 from tasks.intake.tables.cohort import Cohort
 from tasks.intake.tables.folder import each_table
-from tasks.risk.data import Arrays, encode, rows_of, why_unlisted
-from tasks.risk.model import FURTHEST
-from tasks.risk.settings import LABELS, RiskSettings
-from tasks.risk.table import Predictors, option
+from tasks.tabular.data import Arrays, encode, rows_of, why_unlisted
+from tasks.tabular.scaling import FURTHEST
+from tasks.tabular.settings import TableSettings
+from tasks.tabular.table import Predictors, option
 
 _ROWS_AT_A_TIME = 1024
 _ROWS_THAT_SHOW_CODES = 100
@@ -26,28 +27,37 @@ _SHIFT = 2.0
 """In spreads."""
 
 
-def predict(infer: Infer, settings: RiskSettings, paths: Sequence[Path]) -> Iterator[Prediction]:
+Answer = dict[str, Any]
+Answers = Callable[[Tensors], list[Answer]]
+
+
+def predict(
+    infer: Infer, settings: TableSettings, paths: Sequence[Path], answers: Answers
+) -> Iterator[Prediction]:
     def of_table(path: Path) -> Iterator[Prediction]:
-        yield from _of_table(infer, settings, read_table(path, settings.columns))
+        yield from _of_table(infer, settings, read_table(path, settings.columns), answers)
 
     for path in paths:
         yield from each_table(path, of_table)
 
 
-def _of_table(infer: Infer, settings: RiskSettings, source: Table) -> Iterator[Prediction]:
+def _of_table(
+    infer: Infer, settings: TableSettings, source: Table, answers: Answers
+) -> Iterator[Prediction]:
     if not len(source):
         return
     table = Predictors(settings, Cohort([source]), np.arange(len(source)))
     inputs, unlisted = encode(table)
-    risks, is_positive, far = _apply(infer, inputs)
     means, spreads = _scale(infer, inputs)
+    is_flag = np.isclose(spreads**2, means * (1 - means), rtol=0.01, atol=0)
+    found, far = _apply(infer, inputs, answers, is_flag)
     faults = _faults(table, unlisted, far, is_positive_by_nature=means > spreads)
     shifted = list(_shifted(table, means, spreads))
     filled = sum(table[name].codes > 0 for name in settings.columns)
     missing, path = (len(settings.columns) - np.asarray(filled)).tolist(), str(source.path)
     names = settings.numeric_columns
-    each = zip(source.lines.tolist(), _patients(source, settings.patient), risks, strict=True)
-    for index, (line, patient, risk) in enumerate(each):
+    each = zip(source.lines.tolist(), _patients(source, settings.patient), found, strict=True)
+    for index, (line, patient, answer) in enumerate(each):
         if index in faults:
             yield Unusable(source.path, faults[index])
             continue
@@ -65,9 +75,7 @@ def _of_table(infer: Infer, settings: RiskSettings, source: Table) -> Iterator[P
             "path": path,
             "line": line,
             "patient": patient,
-            "label": LABELS[is_positive[index]],
-            "probability": risk if is_positive[index] else 1 - risk,
-            "risk": risk,
+            **answer,
             "caution": "; ".join(cautions) or None,
         }
 
@@ -76,16 +84,20 @@ Far = dict[int, list[tuple[int, float]]]
 """By row, the places of the numbers that lie too many spreads out, and how many."""
 
 
-def _apply(infer: Infer, inputs: Arrays) -> tuple[list[float], list[bool], Far]:
-    risks, is_positive, far = list[float](), list[bool](), defaultdict(list)
+def _apply(
+    infer: Infer, inputs: Arrays, answers: Answers, is_flag: np.ndarray
+) -> tuple[list[Answer], Far]:
+    found, far = list[Answer](), defaultdict(list)
     for start in range(0, len(inputs["flags"]), _ROWS_AT_A_TIME):
         result = infer(rows_of(inputs, slice(start, start + _ROWS_AT_A_TIME)))
-        risk, distances = result["logit"].detach().sigmoid()[:, 0], abs(result["spreads"].numpy())
-        risks += risk.tolist()
-        is_positive += (risk > result["threshold"]).tolist()
+        found += answers(result)
+        distances = abs(result["spreads"].numpy())
+        # A rare flag lies many spreads out, and is no mistake.
+        values = inputs["values"][start : start + _ROWS_AT_A_TIME]
+        distances[((values == 0) | (values == 1)) & is_flag] = 0
         for row, place in np.argwhere(distances > FURTHEST).tolist():
             far[start + row].append((place, distances[row, place].item()))
-    return risks, is_positive, far
+    return found, far
 
 
 def _scale(infer: Infer, inputs: Arrays) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,231 @@
+"""The operator's Python interface. It needs no PyTorch, and `docs/python.md` describes it."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from fedmore.errors import FedmoreError
+from fedmore.operator import Operator
+from fedmore.protocol.offers import Offer, Offers, no_such_data_set
+from fedmore.protocol.rpc.connection import UnreachableError
+from fedmore.protocol.status import (
+    EvaluationRequest,
+    JobRecord,
+    JobReport,
+    JobStatus,
+    Listing,
+    RoundReport,
+    State,
+    by_reason,
+)
+from fedmore.report.experiments import gather
+from fedmore.report.files import write_report
+from fedmore.report.tracking import Tracking
+from fedmore.validation import validate
+from tasks.registry import jobs_for, resolve_settings
+from tasks.settings import TaskSettings
+
+__all__ = ["Client", "FedmoreError", "Job", "JobRecord", "JobStatus", "RoundReport", "State"]
+
+Location = str | PathLike[str]
+
+_FOLDER = "~/.fedmore/operator"
+_MOST_ROUNDS = 100_000
+_RETRY_SECONDS = 1
+
+
+class Client:
+    """A connection as the operator whose folder `fedmore operator init` has made.
+
+    `tell` gets each remark that a command would print. Left out, they are logged as warnings.
+    """
+
+    def __init__(
+        self, folder: Location | None = None, tell: Callable[[str], object] | None = None
+    ) -> None:
+        folder = folder or os.environ.get("FEDMORE_OPERATOR_DIR", _FOLDER)
+        self.tell = tell or logging.getLogger("fedmore").warning
+        self.operator = Operator.open(Path(folder).expanduser())
+        self.operator.check_in()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.operator.channel.close()
+
+    def sites(self) -> dict[str, bool]:
+        """Whether each is connected."""
+        return self.operator.sites()
+
+    def offers(self) -> dict[str, Offers]:
+        """By site, and then by data set."""
+        return self.operator.offers()
+
+    def jobs(
+        self,
+        *,
+        states: Sequence[State | str] | str = (),
+        task: str = "",
+        submitted_by: str = "",
+        limit: int = 500,
+        page: int = 1,
+    ) -> list[JobStatus]:
+        """Oldest first. Page 1 has the newest."""
+        values = {"states": states, "task": task, "submitted_by": submitted_by}
+        listing = validate(Listing, values | {"limit": limit, "page": page}, "the options")
+        return self.operator.overview(listing).jobs
+
+    def job(self, name: str) -> "Job":
+        return Job(self, name)
+
+    def submit(self, task: str, /, **settings: Any) -> "Job":
+        """The settings are those of `job submit --set`."""
+        job, *others = self.plan({**settings, "task": task})
+        if others:
+            raise FedmoreError("With folds, there is a job for each.", "Call submit_folds.")
+        return self.job(self.operator.submit(job))
+
+    def submit_folds(self, task: str, /, *, folds: int, **settings: Any) -> list["Job"]:
+        each = self.plan({**settings, "task": task, "folds": folds})
+        return [self.job(self.operator.submit(job)) for job in each]
+
+    def describe(self, task: str, /, **settings: Any) -> "Job":
+        """Once it has finished, its status has the `description`."""
+        return self.submit(task, **settings, describes=True)
+
+    def plan(self, values: Mapping[str, Any]) -> list[TaskSettings]:
+        """The jobs that these settings make, completed from the sites' offers and held to them."""
+        given, by_site = resolve_settings(values), self.offers()
+        earlier = self.job(given.start_from).status().settings if given.start_from else None
+        if not earlier and (offers := offers_for(given, by_site)):
+            values = {**values, **given.completed_from(*offers.values())}
+        jobs = jobs_for(values, earlier)
+        self._require_fit(jobs[0], by_site)
+        for name in (name for name in given.site_settings if name in values and name != "missing"):
+            self.tell(
+                f"Each site reads its data by the {name} that it gave to 'site add', not by this."
+            )
+        return jobs
+
+    def report(self, jobs: Sequence["Job"], page: Location) -> list[Path]:
+        """Several are compared, and folds averaged. Gives the page and the files beside it."""
+        return write_report(gather(job.record() for job in jobs), Path(page))
+
+    def _require_fit(self, job: TaskSettings, by_site: Mapping[str, Offers]) -> None:
+        """Before it is queued, so that a slip costs no site a question."""
+        misfits = {}
+        # The offers of a site that is away may have changed, so it is left to answer for itself.
+        for site in (
+            site for site, is_there in self.sites().items() if is_there and job.admits(site)
+        ):
+            offers = {
+                n: offer for n, offer in by_site.get(site, {}).items() if offer.task == job.task
+            }
+            if job.dataset_name in offers:
+                misfits |= {site: why} if (why := job.misfit(offers[job.dataset_name])) else {}
+            elif offers:
+                misfits[site] = no_such_data_set(job.dataset_name, offers)
+        if misfits and len(set(filter(job.trains_at, by_site)) - misfits.keys()) < job.quorum:
+            raise FedmoreError(
+                f"Too few sites' offers fit the job for its quorum of {job.quorum}. "
+                + by_reason(misfits),
+                "'fedmore job offers' shows what each site offers.",
+            )
+        for site, reason in misfits.items():
+            self.tell(f"{site} will not take part: {reason}")
+
+
+@dataclass(frozen=True)
+class Job:
+    client: Client
+    name: str
+
+    def status(self) -> JobStatus:
+        return self.client.operator.report(self.name, after_round=_MOST_ROUNDS).status
+
+    def record(self) -> JobRecord:
+        """With every round, and each site's figures."""
+        return self.client.operator.record(self.name)
+
+    def reports(
+        self, *, mlflow: str | None = None, tensorboard: Location | None = None
+    ) -> Iterator[JobReport]:
+        """Its status and all its rounds, again and again until it ends, and through outages."""
+        tracking, is_reachable = None, True
+        while True:
+            try:
+                for report in self.client.operator.follow(self.name):
+                    tracking = tracking or Tracking(report.status, mlflow, tensorboard)
+                    tracking.follow(report)
+                    is_reachable = True
+                    yield report
+            except UnreachableError:
+                if is_reachable:
+                    self.client.tell("The coordinator does not answer. Trying again until it does.")
+                is_reachable = False
+                time.sleep(_RETRY_SECONDS)
+            else:
+                return
+
+    def watch(
+        self, *, mlflow: str | None = None, tensorboard: Location | None = None
+    ) -> Iterator[RoundReport]:
+        """Each round, once. It raises FedmoreError if the job fails or is cancelled."""
+        given = 0
+        for report in self.reports(mlflow=mlflow, tensorboard=tensorboard):
+            yield from report.rounds[given:]
+            given = max(given, len(report.rounds))
+        require_finished(report.status)
+
+    def wait(self, *, mlflow: str | None = None, tensorboard: Location | None = None) -> JobStatus:
+        """Its status once it has finished. It raises as `watch` does."""
+        for _ in self.watch(mlflow=mlflow, tensorboard=tensorboard):
+            pass
+        return self.status()
+
+    def report(self, page: Location) -> list[Path]:
+        return self.client.report([self], page)
+
+    def evaluate(
+        self,
+        *,
+        round: int | None = None,
+        sites: Sequence[str] | str = (),
+        split: str = "test",
+        purpose: str = "",
+    ) -> "Job":
+        values = {"round": round, "sites": sites, "split": split.lower(), "purpose": purpose}
+        request = validate(EvaluationRequest, {"job": self.name, **values}, "the options")
+        return self.client.job(self.client.operator.evaluate(request))
+
+    def pause(self) -> None:
+        self.client.operator.pause(self.name)
+
+    def resume(self) -> None:
+        self.client.operator.resume(self.name)
+
+    def extend(self, rounds: int) -> None:
+        """By so many more."""
+        if not 1 <= rounds <= _MOST_ROUNDS:
+            raise FedmoreError(f"A job is extended by 1 to {_MOST_ROUNDS:,} rounds.")
+        self.client.operator.extend(self.name, rounds)
+
+    def cancel(self) -> None:
+        self.client.operator.cancel(self.name)
+
+
+def offers_for(job: TaskSettings, by_site: Mapping[str, Offers]) -> dict[str, Offer]:
+    """By site, those of the job's data set."""
+    each = ((site, own.get(job.dataset_name)) for site, own in by_site.items() if job.admits(site))
+    return {site: offer for site, offer in each if offer and offer.task == job.task}
+
+
+def require_finished(status: JobStatus) -> None:
+    if status.state != State.FINISHED:
+        raise FedmoreError(f"The job {status.job} is over: {status.state}, {status.detail}")

@@ -1,0 +1,66 @@
+"""A description as a reader sees it: a clinical paper's first table, and who disagrees."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fedmore.protocol.description import ColumnFigures, Description, Reason
+from fedmore.protocol.status import JobStatus
+from fedmore.report.charts import Chart, line_chart
+from fedmore.report.tables import Cell, Table
+from fedmore.totals.survival import as_stairs
+
+_ADVICE: dict[Reason, str] = {
+    "scale": "Its values differ from other sites' by a factor. Check the unit.",
+    "shift": "Its values lie apart from other sites'. Check the unit, and codes for missing.",
+    "sign": "It goes with the other columns or the outcome the other way round. Check its coding.",
+}
+_KEY = (
+    "Each patient counts once. Shares are of those with a value. "
+    "Figures are rounded, and a site leaves out what too few of its patients have."
+)
+
+
+def first_table(description: Description) -> Table:
+    rows = [[Cell("patients"), Cell(f"{description.patients:,}"), Cell(""), Cell("")]]
+    for name, column in (*description.outcomes.items(), *description.columns.items()):
+        title = name + " (outcome)" * (name in description.outcomes)
+        usual = "" if column.mean is None else f"{_number(column.mean)} ({_number(column.spread)})"
+        usual = usual if column.rate is None else f"{column.rate:.1%} positive"
+        rows.append(list(map(Cell, (title, usual, _quartiles(column), f"{column.missing:.1%}"))))
+        rows += (
+            list(map(Cell, (f"  {value}", f"{own.patients:,} ({own.share:.1%})", "", "")))
+            for value, own in column.categories.items()
+        )
+    header = ["", "mean (SD), or n (%)", "median (quartiles)", "missing"]
+    return Table("Characteristics of the patients", header, rows, _KEY)
+
+
+def disagreements(description: Description) -> list[str]:
+    return [
+        f"{each.site}, column {each.column} ({each.reason}): {_ADVICE[each.reason]}"
+        for each in description.disagreements
+    ] or ["No site's columns disagree with the other sites'."]
+
+
+def curves(description: Description) -> Iterator[Chart]:
+    if lines := {name: as_stairs(steps) for name, steps in description.survival.items()}:
+        end = max(line[-1][0] for line in lines.values())
+        yield line_chart("Kaplan-Meier: without an event", "time", lines, (0, end), (0, 1))
+
+
+def description_document(status: JobStatus) -> dict[str, Any]:
+    return {
+        "job": status.job,
+        "synthetic": status.synthetic,
+        **(status.coverage.model_dump() if status.coverage else {}),
+        **(status.description.model_dump(mode="json") if status.description else {}),
+    }
+
+
+def _quartiles(column: ColumnFigures) -> str:
+    lower, median, upper = (_number(column.quantiles.get(key)) for key in ("25", "50", "75"))
+    return f"{median} ({lower} to {upper})" if lower else median
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{float(f'{value:.3g}'):,.12g}"
