@@ -22,7 +22,7 @@ def say_results(experiments: Sequence[Experiment]) -> None:
         is_evaluation = experiment.records[0].status.evaluation
         if OWN in experiment.results or experiment.outsiders or is_evaluation:
             say_tables([*tables.by_site(experiment), *tables.cross_site(experiment)])
-        for remark in experiment.remarks():
+        for remark in (*experiment.model_names(), *experiment.remarks()):
             say(remark)
     say_tables(list(tables.comparison(experiments)))
 

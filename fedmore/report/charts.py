@@ -7,7 +7,10 @@ from dataclasses import dataclass
 Points = Sequence[tuple[float, float]]
 Span = tuple[float, float]
 
-LEFT, RIGHT, TOP, BOTTOM = 46, 388, 10, 186
+WIDTH, HEIGHT, TOP, BOTTOM = 340, 212, 10, 170
+
+_LETTER = 8.5
+"""The width of a digit in the widest usual font."""
 
 _MOST_POINTS = 400
 _MOST_DOTS = 30
@@ -28,6 +31,8 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     lines: list[Line]
     has_diagonal: bool
+    left: float
+    right: float
 
 
 def line_chart(
@@ -44,9 +49,14 @@ def line_chart(
     xs, ys = zip(*(point for points in series.values() for point in points), strict=True)
     x_ticks = _ticks(*x_span) if x_span else _ticks(0, max(*xs, 4), whole=True)
     y_ticks = _ticks(*(y_span or (0 if from_zero else min(ys), max(ys))))
+    x_labels, y_labels = _labels(x_ticks), _labels(y_ticks)
+    left = 8 + _LETTER * max(*map(len, y_labels), len(x_labels[0]) / 2)
+    right = WIDTH - 2 - _LETTER * len(x_labels[-1]) / 2
+    room = (right - left) / (len(x_ticks) - 1)
+    every = math.ceil(_LETTER * (max(map(len, x_labels)) + 1) / room)
 
     def place(x: float, y: float) -> tuple[float, float]:
-        return _scale(x, x_ticks, LEFT, RIGHT), _scale(y, y_ticks, BOTTOM, TOP)
+        return _scale(x, x_ticks, left, right), _scale(y, y_ticks, BOTTOM, TOP)
 
     lines = []
     for name, points in series.items():
@@ -57,10 +67,12 @@ def line_chart(
     return Chart(
         title,
         x_label,
-        [(_scale(x, x_ticks, LEFT, RIGHT), f"{x:g}") for x in x_ticks],
-        [(_scale(y, y_ticks, BOTTOM, TOP), f"{y:.5g}") for y in y_ticks],
+        [(place(x, 0)[0], label) for x, label in zip(x_ticks, x_labels, strict=True)][::every],
+        [(place(0, y)[1], label) for y, label in zip(y_ticks, y_labels, strict=True)],
         lines,
         diagonal,
+        left,
+        right,
     )
 
 
@@ -74,6 +86,14 @@ def _ticks(low: float, high: float, whole: bool = False) -> list[float]:
     step = max(step, 1) if whole else step
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     return [index * step for index in range(first, last + 1)]
+
+
+def _labels(ticks: list[float]) -> list[str]:
+    """With as many decimals as tell them apart."""
+    decimals = max(-math.floor(math.log10(ticks[1] - ticks[0]) + 1e-9), 0)
+    if decimals > 6 or max(map(abs, ticks)) >= 1e7:
+        return [f"{tick:.6g}" for tick in ticks]
+    return [f"{tick:,.{decimals}f}" for tick in ticks]
 
 
 def _scale(value: float, ticks: list[float], start: float, end: float) -> float:

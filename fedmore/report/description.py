@@ -57,6 +57,20 @@ def description_document(status: JobStatus) -> dict[str, Any]:
     }
 
 
+def description_rows(description: Description) -> Iterator[tuple[str, float]]:
+    """Each figure, under a name such as age/quantiles/50."""
+
+    def leaves(name: str, value: Any) -> Iterator[tuple[str, float]]:
+        if not isinstance(value, dict):
+            yield name, value
+        for key, item in value.items() if isinstance(value, dict) else ():
+            yield from leaves(f"{name}/{key}", item)
+
+    yield "patients", description.patients
+    for name, column in (description.outcomes | description.columns).items():
+        yield from leaves(name, column.model_dump(exclude_none=True))
+
+
 def _quartiles(column: ColumnFigures) -> str:
     lower, median, upper = (_number(column.quantiles.get(key)) for key in ("25", "50", "75"))
     return f"{median} ({lower} to {upper})" if lower else median

@@ -13,6 +13,19 @@ from fedmore.protocol.status import FEDERATED, OWN, POOLED, JobRecord, Result, l
 from fedmore.report.folds import over_folds
 
 _NOT_COMPARED = {"start_aggregate", "ancestors", "purpose", "first_rounds"}
+_MODELS = {
+    FEDERATED: "'federated' is the one model that the sites trained together.",
+    OWN: (
+        "'alone' is each site's own model, trained on its data only and tested at that site. Its "
+        "figure over all sites is flattered: each patient is scored by their own hospital's model, "
+        "which has learned how common the outcome is there. None of those models would do as well "
+        "at another hospital."
+    ),
+    POOLED: (
+        "'pooled' is a model trained on all the data in one place, which only a simulation can do. "
+        "It shows what federating costs."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -113,6 +126,11 @@ class Experiment:
         if not first.status.evaluation:
             before, now = before | tested, {}
         return {site: (before.get(site, ""), now.get(site, "")) for site in sorted(before | now)}
+
+    def model_names(self) -> list[str]:
+        """What they mean, if there are several models to compare."""
+        known = [text for model, text in _MODELS.items() if model in self.results]
+        return known if known[1:] else []
 
     def remarks(self) -> Iterator[str]:
         """What a reader must know of whom the figures are about."""

@@ -11,6 +11,7 @@ from typing import Any
 import fedmore
 from fedmore.protocol.figures import Figures, flattened, scores
 from fedmore.protocol.status import FEDERATED
+from fedmore.report.description import description_document, description_rows
 from fedmore.report.experiments import Experiment
 from fedmore.report.pages import STYLE, render
 from fedmore.system.files import require_new_file, write_atomically
@@ -48,6 +49,7 @@ def report_document(experiments: Sequence[Experiment]) -> dict[str, Any]:
 
 def describe(experiment: Experiment) -> dict[str, Any]:
     overall, result = experiment.overall(), experiment.results.get(FEDERATED)
+    status = experiment.records[0].status
     return {
         "title": experiment.title,
         "synthetic": experiment.synthetic,
@@ -65,6 +67,7 @@ def describe(experiment: Experiment) -> dict[str, Any]:
             }
             for model, place, sites, figures in _results(experiment)
         ],
+        **({"description": description_document(status)} if status.description else {}),
         "gaps": list(map(vars, experiment.gaps)),
         "jobs": [
             r.model_dump(mode="json", exclude={"results", "validation"}) for r in experiment.records
@@ -82,7 +85,11 @@ def _results(experiment: Experiment) -> Iterator[tuple[str, str, list[str], Figu
 def _result_rows(experiments: Sequence[Experiment]) -> Iterator[Sequence[object]]:
     yield "experiment", "data", "model", "site", "metric", "value", "low", "high", "spread", "sites"
     for experiment in experiments:
-        data = experiment.data + experiment.folds
+        data, status = experiment.data + experiment.folds, experiment.records[0].status
+        if status.description and (coverage := status.coverage):
+            origin = experiment.title, f"{'synthetic ' * status.synthetic}data", "", coverage.label
+            for name, value in description_rows(status.description):
+                yield *origin, name, value, "", "", "", " ".join(coverage.sites)
         for model, place, sites, figures in _results(experiment):
             for name, value in flattened(figures.metrics).items():
                 beside = *figures.intervals.get(name, ("", "")), figures.spreads.get(name, "")

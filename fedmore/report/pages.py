@@ -9,13 +9,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedmore.protocol.figures import scores
-from fedmore.report import charts, plots, tables
+from fedmore.report import charts, description, plots, tables
 from fedmore.report.experiments import Experiment
 from fedmore.report.tables import Cell, Table
 
 STYLE = (files(__package__) / "templates/style.css").read_text(encoding="utf-8")
 
-_ACRONYMS = re.compile(r"(?<![\w-])(auc|fbp|mape|psnr|rms|sd|ssim|tv)(?![\w-])")
+_ACRONYMS = re.compile(r"(?<![\w-])(auc|fbp|mae|mape|psnr|rms|rmse|sd|ssim|tv)(?![\w-])")
 
 
 def render(template: str, **values: Any) -> str:
@@ -98,6 +98,7 @@ _ENVIRONMENT.globals |= {
     "absences": _absences,
     "charts": charts,
     "contributors": _contributors,
+    "description": description,
     "latest_validation": _latest_validation,
     "plots": plots,
     "scores": _scores,

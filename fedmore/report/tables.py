@@ -10,6 +10,7 @@ from fedmore.report.experiments import Experiment
 
 SHADES = 6
 
+_LETTERS_A_LINE = 88
 _MATRIX_KEY = "In a column, a stronger shade is better. A dash: not tried there."
 
 
@@ -26,6 +27,25 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     key: str = ""
+
+
+def narrow(table: Table) -> Iterator[Table]:
+    """In pieces that fit the width of a sheet of paper, each with the first column."""
+    widths = [max(map(len, name.split() or [""])) for name in table.header]
+    for row in table.rows:
+        widths = [max(w, len(c.text), len(c.note) // 2) for w, c in zip(widths, row, strict=True)]
+    pieces = [list[int]()]
+    for index in range(1, len(widths)):
+        if pieces[-1] and sum(widths[n] + 2 for n in (0, *pieces[-1], index)) > _LETTERS_A_LINE:
+            pieces.append([])
+        pieces[-1].append(index)
+    for number, piece in enumerate(pieces, 1):
+        yield Table(
+            table.title + f" ({number} of {len(pieces)})" * (len(pieces) > 1),
+            [table.header[n] for n in (0, *piece)],
+            [[row[n] for n in (0, *piece)] for row in table.rows],
+            table.key,
+        )
 
 
 def cell(figures: Figures | None, name: str) -> Cell:

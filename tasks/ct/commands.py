@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -75,9 +75,22 @@ def serve(
 @study.command()
 def summary(file: StudyFile, as_json: Json = False, as_csv: Csv = False) -> None:
     """Show mean scores by reader and method. This unblinds, so keep it from the readers."""
-    from fedmore.cli.predictions import say_predictions
     from tasks.ct.study.store import Study
 
-    if not (rows := Study(file).summary()):
+    _say_rows(Study(file).summary(), as_json, as_csv)
+
+
+@study.command()
+def scores(file: StudyFile, as_json: Json = False, as_csv: Csv = False) -> None:
+    """Show every score, with its reader, slice and method. This unblinds too."""
+    from tasks.ct.study.store import Study
+
+    _say_rows(Study(file).scores(), as_json, as_csv)
+
+
+def _say_rows(rows: list[dict[str, Any]], as_json: bool, as_csv: bool) -> None:
+    from fedmore.cli.predictions import say_predictions
+
+    if not rows:
         raise FedmoreError("Nobody has scored a slice yet.", "See 'fedmore ct study serve'.")
     say_predictions(rows, as_json, as_csv)

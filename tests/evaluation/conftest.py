@@ -18,7 +18,11 @@ def running(tmp_path_factory):
             write_synthetic_data(task, folder / f"{name}-data", size, seed)
             home = deployment.enrol(name, min_sites=2, min_samples=5, **EXACT)
             home.add_data("risk", DataSource(path=folder / f"{name}-data"))
-        deployment.risk = {"task": "risk", **task.infer_settings([folder / "west-data"])}
+        deployment.risk = {
+            "task": "risk",
+            "method": "sgd",
+            **task.infer_settings([folder / "west-data"]),
+        }
         deployment.start_sites()
         yield deployment
 

@@ -4,14 +4,11 @@ import io
 import shutil
 import zipfile
 
-import grpc
 import numpy as np
 import psutil
 import pytest
-from flwr.proto import fleet_pb2, node_pb2
 from flwr.proto.control_pb2 import StartRunRequest
 from flwr.proto.fab_pb2 import Fab
-from flwr.proto.fleet_pb2_grpc import FleetStub
 from flwr.supercore.control import ControlHttpClient
 
 from fedmore import audit
@@ -30,7 +27,7 @@ from tests.support.plain import bits
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory, angiograms):
-    with Deployment(tmp_path_factory.mktemp("jobs")) as deployment:
+    with Deployment(tmp_path_factory.mktemp("jobs"), jobs_at_once=1) as deployment:
         deployment.add_sites(angiograms)
         deployment.start_sites()
         yield deployment
@@ -157,9 +154,7 @@ def test_a_site_cannot_act_as_another_or_fetch_its_upload(deployment):
             fleet.push(west, type(message)(message.content, reply_to=message))
         with pytest.raises(RefusalError, match="no such aggregate"):
             Link(south).download(job, identity(update.receipts), 1)
-        other = node_pb2.Node(node_id=message.metadata.dst_node_id ^ 1)
-        with pytest.raises(grpc.RpcError, match="not this site's"):
-            FleetStub(south.channel).PullMessages(fleet_pb2.PullMessagesRequest(node=other))
+        assert token not in unwrap(fleet.pull(west))
     deployment.set_fault("south", "")
     assert deployment.finish(job).rounds[0].sites == list(SITES)
 

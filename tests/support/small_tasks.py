@@ -9,7 +9,8 @@ from tests.support import ct, dbt
 from tests.support.plain import on_grid
 
 TASKS = {
-    **{name: {"task": name} for name in ("angiography", "mnist", "risk", "wbc")},
+    **{name: {"task": name} for name in ("angiography", "mnist", "risk", "survival", "wbc")},
+    "risk sgd": {"task": "risk", "method": "sgd"},
     **{
         f"ct {method}": {**ct.SMALL, "method": method}
         for method in ("refine", "pd", "unet", "filter", "direct")
@@ -23,7 +24,9 @@ TASKS = {
 def small_case(name, folder):
     """Its settings, its samples, and a batch of them."""
     values = TASKS[name]
-    write_synthetic_data(load_task(values), folder, 40 if name == "risk" else 3, seed=0)
+    write_synthetic_data(
+        load_task(values), folder, 40 if values["task"] in {"risk", "survival"} else 3, seed=0
+    )
     task = load_task_for(values, [folder])
     samples = [sample for record in task.scan(folder).records for sample in task.prepare(record)]
     batch = augmented(task, samples, np.random.default_rng(0))

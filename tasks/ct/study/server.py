@@ -26,6 +26,10 @@ Position = Annotated[int, Query(ge=0, lt=2**31)]
 def build_app(study: Study, token: str) -> FastAPI:
     api = APIRouter()
 
+    @api.get("/readers")
+    def readers() -> list[str]:
+        return study.readers()
+
     @api.get("/progress")
     def progress(reader: Reader) -> list[Scores | None]:
         return study.progress(reader)

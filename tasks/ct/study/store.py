@@ -72,6 +72,12 @@ class Study:
             write_atomically(path, database.serialize())
         return cls(path)
 
+    def readers(self) -> list[str]:
+        """Those who have scored a slice."""
+        query = "SELECT DISTINCT reader FROM readings WHERE noise IS NOT NULL ORDER BY reader"
+        with self._transaction() as database:
+            return [row[0] for row in database.execute(query)]
+
     def progress(self, reader: str) -> list[Scores | None]:
         """A reader's scores in their own order, which is drawn when they first ask."""
         query = "SELECT noise, artefacts, quality FROM readings WHERE reader = ? ORDER BY position"
@@ -100,6 +106,14 @@ class Study:
         with self._transaction() as database:
             values = {"reader": reader, "position": position, **scores.model_dump()}
             return database.execute(change, values).rowcount == 1
+
+    def scores(self) -> list[dict[str, Any]]:
+        """Slices and places in a reader's order count from 1."""
+        query = """SELECT reader, position + 1 AS place, slice + 1 AS slice, method,
+                          noise, artefacts, quality
+                   FROM readings JOIN images ON image = id WHERE noise IS NOT NULL ORDER BY 1, 2"""
+        with self._transaction() as database:
+            return list(map(dict, database.execute(query)))
 
     def summary(self) -> list[dict[str, Any]]:
         """Mean scores by reader and method, then by method over all readings."""

@@ -27,6 +27,8 @@ _UNEVEN = 3
 """Patients have fairly even numbers of rows, and diagnoses have not."""
 _SEARCHES = 24
 _SHARE_ALIKE = 0.02
+_PAIRS_BY_CHANCE = 5
+"""Rounded measurements that go together make a few pairs alike in any table."""
 _MARGIN = 5.0
 """In nats, beyond what would single out one pair among all."""
 
@@ -59,7 +61,8 @@ class Repeats:
             first, second = ranked[tried], ranked[tried + 1]
             agree, _ = self._agreement(first, second)
             alike = -np.log(self._chances) @ agree >= needed
-            if alike.sum() > 2 and alike.mean() * len(same) > _SHARE_ALIKE * rows:
+            is_many = alike.sum() > np.clip(rows / 10, 2, _PAIRS_BY_CHANCE)
+            if is_many and alike.mean() * len(same) > _SHARE_ALIKE * rows:
                 return int(first[alike][0]), int(second[alike][0])
         return None
 

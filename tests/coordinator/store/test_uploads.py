@@ -80,7 +80,7 @@ def test_only_a_group_with_a_note_outlasts_a_restart(tmp_path, is_noted):
     send(spool, 0, 40)
     spool.add_receipt("name", b"receipt")
     if is_noted:
-        spool.keep_note("note")
+        spool.keep_note("name", "note")
     again = Uploads(tmp_path)
-    expected = ("note", 10, b"receipt") if is_noted else (None, None, None)
-    assert (again.note(), again.word_count("name"), again.receipt("name")) == expected
+    expected = (["note"], 10, b"receipt") if is_noted else ([], None, None)
+    assert (again.notes(), again.word_count("name"), again.receipt("name")) == expected

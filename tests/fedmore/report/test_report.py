@@ -10,7 +10,7 @@ import pytest
 from fedmore import totals as kinds
 from fedmore.errors import FedmoreError
 from fedmore.protocol.status import Coverage, JobRecord, JobStatus, Result, RoundReport
-from fedmore.report.charts import BOTTOM, LEFT, RIGHT, TOP, line_chart
+from fedmore.report.charts import BOTTOM, TOP, line_chart
 from fedmore.report.experiments import gather
 from fedmore.report.files import write_report
 
@@ -103,10 +103,10 @@ def test_folds_are_one_experiment_and_other_jobs_are_named_by_what_differs():
 
 @pytest.mark.parametrize("values", [[0.0], [5.0, 5.0], [1e-9, 3e-9], [-3.0, 1e7], [*range(5000)]])
 def test_a_chart_holds_any_values(values):
-    (line,) = line_chart("", "", {"": list(enumerate(values, 1))}).lines
+    (line,) = (chart := line_chart("", "", {"": list(enumerate(values, 1))})).lines
     points = np.array([pair.split(",") for pair in line.path.split()], float)
     assert len(points) <= 401
-    assert ((points >= [LEFT, TOP]) & (points <= [RIGHT, BOTTOM])).all()
+    assert ((points >= [chart.left - 0.1, TOP]) & (points <= [chart.right + 0.1, BOTTOM])).all()
 
 
 def test_a_missing_site_is_named_wherever_a_figure_stands(tmp_path):

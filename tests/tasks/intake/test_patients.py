@@ -43,6 +43,12 @@ def test_an_identifier_under_another_name_is_asked_about(tmp_path, name, values)
     assert scanned(path, patient=name)[0].settings.columns == ("age", "lactate", "sodium")
 
 
+def test_three_pairs_of_alike_rows_among_many_are_not_asked_about(tmp_path):
+    random, who = np.random.default_rng(0), [*range(127), 0, 1, 2]
+    fixed = {f"lab_{n}": random.normal(size=127).round(2)[who] for n in range(12)}
+    assert patients_in(write(tmp_path / "a.csv", cohort(130, **fixed))) == 130
+
+
 def test_rows_that_repeat_most_of_their_cells_are_asked_about(tmp_path):
     random = np.random.default_rng(0)
     fixed = {f"lab_{n}": random.normal(size=101).round(2)[WHO] for n in range(12)}

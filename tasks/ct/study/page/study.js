@@ -1,4 +1,5 @@
 const SCALE = ["unacceptable", "poor", "acceptable", "good", "excellent"];
+const PATIENCE_MS = 8000;
 const element = (id) => document.getElementById(id);
 const criteria = [...document.querySelectorAll("[data-criterion]")];
 const state = { reader: "", scores: [], position: 0, pixels: new Int16Array(), pan: [0, 0] };
@@ -6,7 +7,8 @@ const state = { reader: "", scores: [], position: 0, pixels: new Int16Array(), p
 async function call(path, query = {}, options = {}) {
   const address = `api/${path}?${new URLSearchParams({ reader: state.reader, ...query })}`;
   const headers = { Authorization: `Bearer ${location.hash.slice(1)}`, "Content-Type": "application/json" };
-  const response = await fetch(address, { headers, ...options }).catch(() => null);
+  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const response = await fetch(address, { headers, signal, ...options }).catch(() => null);
   if (response?.ok) return response;
   throw new Error(
     response?.status === 401
@@ -76,11 +78,34 @@ for (const group of criteria) {
   });
 }
 
-element("welcome").onsubmit = action(async () => {
-  state.reader = element("reader").value;
+async function begin(reader) {
+  state.reader = reader;
   state.scores = await (await call("progress")).json();
   await open(state.scores.indexOf(null));
+}
+
+async function offerReaders() {
+  const known = await (await call("readers")).json();
+  for (const button of element("known").querySelectorAll("button")) button.remove();
+  for (const name of known) {
+    const button = Object.assign(document.createElement("button"), { type: "button", textContent: name });
+    element("known").appendChild(button).onclick = action(() => begin(name));
+  }
+  element("known").hidden = !known.length;
+  return known;
+}
+
+element("welcome").onsubmit = action(async () => {
+  const [known, typed] = [await offerReaders(), element("reader").value];
+  const name = typed.toLowerCase().trim().replace(/\s+/g, " ");
+  // A slip of the finger would otherwise start a reader over, and count them twice.
+  if (known.length && !known.includes(name) && state.doubted !== name) {
+    state.doubted = name;
+    throw new Error(`Nobody has scored as “${typed}”. Choose your name below, or press Begin again if you are new.`);
+  }
+  await begin(typed);
 });
+offerReaders().catch(() => {}); // Begin tries again, and says what is wrong.
 
 element("scores").onsubmit = action(async () => {
   const chosen = [...new FormData(element("scores"))].map(([name, value]) => [name, Number(value)]);
