@@ -58,16 +58,15 @@ def test_the_dashboard_follows_a_job_and_the_report_sums_it_up(deployment, link,
     deployment.configure("west", require_approval=True)
     deployment.set_fault("south", "hold round 3")
     settings = {**deployment.risk, "positive": ["1", HOSTILE], "cross_site": True, "quorum": 2}
-    job, queued = deployment.submit(**settings, rounds=5), deployment.submit(**deployment.risk)
-    page.goto(link)
+    job = deployment.submit(**settings, rounds=5)
+    queued = deployment.submit(**deployment.risk, quorum=4)
+    page.goto(link.replace("#", f"?job={job}#"))
     sites, queue = page.locator("#sites tr"), page.locator("#queue tr")
     curve = page.get_by_role("img", name="synthetic validation auc")
     expect(curve.locator("circle")).to_have_count(2)
-    expect(sites).to_contain_text(
-        ["connected", "The job needs its answer to go on.", "site approve"]
-    )
+    expect(sites).to_contain_text(["connected", "needs its answer to go on.", "site approve"])
     expect(page.locator(".status")).to_contain_text("waiting for south")
-    expect(queue.filter(has_text=queued)).to_contain_text("queued")
+    expect(queue.filter(has_text=queued)).to_contain_text("waiting")
     expect(page.get_by_text("By site, on synthetic validation data")).to_be_visible()
     page.get_by_text("Settings and versions").click()
 
@@ -98,6 +97,7 @@ def test_the_dashboard_follows_a_job_and_the_report_sums_it_up(deployment, link,
     for caption in ("Contributors", "ROC", "Confusion matrix", "Seconds a round", "auc by site"):
         expect(page.locator("figcaption").filter(has_text=caption)).to_be_visible()
     expect(page.locator(".notes")).to_contain_text("west missed 5 rounds")
+    expect(page.locator(".notes")).to_contain_text("over all sites is flattered")
     assert fits_a_phone(page)
     assert (page.locator("img").count(), page.errors) == (0, [])
     rounds = list(csv.DictReader((tmp_path / "r-rounds.csv").open()))

@@ -13,6 +13,7 @@ from fedmore.protocol.status import Coverage, JobRecord, JobStatus, Result, Roun
 from fedmore.report.charts import BOTTOM, TOP, line_chart
 from fedmore.report.experiments import gather
 from fedmore.report.files import write_report
+from tests.support.browser import open_page
 
 RANDOM = np.random.default_rng(0)
 TRUE = RANDOM.uniform(1, 2, (30, 2))
@@ -24,6 +25,8 @@ TOTALS = {
     "MAPE": kinds.RegressionTotals.count("ab", PREDICTED, TRUE, 0.1),
     "By method": kinds.ReconstructionTotals.count("model", [30, 31, 35], [0.8, 0.9, 0.9], 1),
     "FROC": kinds.DetectionTotals.count(4, {"strict": ([0.9, 0.4], [0.5] * 9)}),
+    "Kaplan-Meier": kinds.SurvivalTotals.count(TRUE[:, 0], 9000 * TRUE[:, 1], [1] * 30, 9000),
+    "MAE": kinds.NumberTotals.count(PREDICTED[:, 0], TRUE[:, 0]),
     "dice": kinds.MeanTotals.count(dice=[0.5, 0.7, 0.9]),
 }
 
@@ -121,3 +124,39 @@ def test_a_missing_site_is_named_wherever_a_figure_stands(tmp_path):
         {"model": "federated", "site": "b", "reason": "It was not connected."}
     ]
     assert next(csv.DictReader(rounds.open()))["validation_sites"] == "a"
+
+
+def test_many_sites_print_whole_and_every_label_is_legible(tmp_path):
+    sites, figures = [f"university-hospital-{n}" for n in range(14)], TOTALS["ROC"].figures()
+    coverage, by_site = Coverage(sites=sites, gaps={}), dict.fromkeys(sites, figures)
+    models = ("federated", "alone", *(f"{site} alone" for site in sites))
+    results = [Result(model=m, overall=figures, coverage=coverage, by_site=by_site) for m in models]
+    first = record(TOTALS["ROC"])
+    rounds = [
+        first.rounds[0].model_copy(
+            update={"round": n, "seconds": 1e-4 * n, "validation": {"loss": v}}
+        )
+        for n, v in ((1, 123456.7), (20_000, 123457.1))
+    ]
+    records = [first.model_copy(update={"results": results, "rounds": rounds})]
+    path, *_ = write_report(
+        gather([*records, record(TOTALS["Kaplan-Meier"], "b")]), tmp_path / "r.html"
+    )
+    faults = """() => [
+        ...[...document.querySelectorAll("svg text")].filter((text) => {
+            const [own, chart] = [text, text.ownerSVGElement].map((e) => e.getBoundingClientRect());
+            const size = parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a;
+            return size < 11 || own.left < chart.left || own.right > chart.right
+                || own.top < chart.top || own.bottom > chart.bottom;
+        }),
+        ...[...document.querySelectorAll(".scroll")].filter((part) => matchMedia("print").matches
+            && (part.scrollHeight > part.clientHeight + 1 || part.scrollWidth > part.clientWidth + 1)),
+    ].map((element) => element.textContent.slice(0, 80))"""
+    with open_page() as page:
+        page.goto(path.as_uri())
+        for media, width in (("screen", 1280), ("screen", 360), ("print", 718)):
+            page.emulate_media(media=media)
+            page.set_viewport_size({"width": width, "height": 900})
+            assert page.evaluate(faults) == [], (media, width)
+        assert page.locator(".settings").first.is_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") == 718

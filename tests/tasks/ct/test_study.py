@@ -98,6 +98,28 @@ def test_a_reader_scores_blind_across_a_restart(file, page):
     assert "\n'=<b>reader" in fedmore("ct", "study", "summary", file, "--csv").stdout
 
 
+def test_a_misspelt_name_starts_no_new_reader_and_every_score_is_exported(file, page):
+    with serving(file) as link:
+        begin(page, link, "Reader A")
+        score_slices(page, [1, 2])
+        expect(page.get_by_role("heading")).to_have_text("Slice 3 of 6")
+        page.goto("about:blank")
+        begin(page, link, "Raeder A")
+        expect(page.get_by_role("alert")).to_contain_text("Nobody has scored as")
+        page.get_by_role("button", name="reader a").click()
+        score_slices(page, [3])
+        expect(page.get_by_role("heading")).to_have_text("Slice 4 of 6")
+
+        page.route("**/api/scores*", lambda route: None)
+        score_slices(page, [4])
+        expect(page.get_by_role("alert")).to_contain_text("did not get through", timeout=60_000)
+    rows = fedmore_json("ct", "study", "scores", file)
+    assert [(row["reader"], row["place"]) for row in rows] == [("reader a", n) for n in (1, 2, 3)]
+    assert all(
+        row["noise"] == {"reference": 1, "fbp": 3, "pd-wgan": 5}[row["method"]] for row in rows
+    )
+
+
 def test_window_zoom_and_going_back(file, page):
     with serving(file) as link:
         begin(page, link, "B")
@@ -118,7 +140,12 @@ def test_nothing_is_served_or_saved_without_the_token_or_outside_the_scale(file)
         origin, _, token = link.partition("#")
         assert origin.startswith("http://127.0.0.1:")
         for headers in ({}, {"Authorization": "Bearer wrong"}):
-            for verb, path in (("GET", "progress"), ("GET", "pixels"), ("PUT", "scores")):
+            for verb, path in (
+                ("GET", "readers"),
+                ("GET", "progress"),
+                ("GET", "pixels"),
+                ("PUT", "scores"),
+            ):
                 response = client.request(
                     verb, f"{origin}api/{path}", params=query, headers=headers
                 )
