@@ -150,7 +150,7 @@ def test_many_sites_print_whole_and_every_label_is_legible(tmp_path):
                 || own.top < chart.top || own.bottom > chart.bottom;
         }),
         ...[...document.querySelectorAll(".scroll")].filter((part) => matchMedia("print").matches
-            && (part.scrollHeight > part.clientHeight + 1 || part.scrollWidth > part.clientWidth + 1)),
+            && (part.scrollHeight > part.clientHeight || part.scrollWidth > part.clientWidth + 1)),
     ].map((element) => element.textContent.slice(0, 80))"""
     with open_page() as page:
         page.goto(path.as_uri())

@@ -118,7 +118,7 @@ def test_columns_that_repeat_each_other_get_no_ratio_and_spoil_no_other(tmp_path
 
 @pytest.mark.parametrize("name", ["risk", "survival"])
 def test_few_events_bring_a_ridge_penalty_unless_it_is_turned_off(tmp_path, key, name):
-    paths = saved(cohort(150), tmp_path)
+    paths = saved(cohort(90), tmp_path)
     columns = "age,crp,stage"
     shrunk, plain = (fitted(paths, key, task=name, columns=columns, ridge=r)[1] for r in (None, 0))
     assert (shrunk["ridge"] > 0, plain["ridge"] == 0) == (True, True)
