@@ -65,9 +65,10 @@ class Consortium:
 
     def train(self):
         careful = self.sites[0]
-        careful.edit("site/site.toml", "require_approval", "true")
         for site in self.sites:
             site.start("Run")
+        assert "Characteristics of the patients" in self.operator.follow("Look at the data")
+        careful.edit("site/site.toml", "require_approval", "true")
         job = self.operator.follow("Submit a job").strip()
         for person in self.people.values():
             person.values["JOB"] = job
