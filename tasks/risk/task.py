@@ -40,6 +40,12 @@ class Risk(TableTask[RiskSettings]):
 
         write_cohort(folder, samples, seed, ("label",), outcome)
 
+    def adopt_statistics(self, model: nn.Module, means: Tensor) -> None:
+        super().adopt_statistics(model, means)
+        # From one half, a rare outcome would take several rounds to come down to its rate.
+        if 0 < (rate := model.get_buffer("rate")[0]) < 1:
+            model.get_parameter("coefficients").data[0] = rate.logit()
+
     def build_model(self) -> nn.Module:
         model = super().build_model()
         model.register_buffer("threshold", torch.tensor([0.5]))

@@ -86,8 +86,6 @@ class LinearModel(Scaled):
         varies = self.set_scale(present, values, squares) & (not_one > 0)
         self.is_flag.copy_(torch.isclose(values, squares, 1e-12, 0))
         self.rate.fill_(rate - 1)
-        # From one half, a rare outcome would take several rounds to come down to its rate.
-        self.coefficients.data[0] = (rate - 1).logit() if 1 < rate < 2 else 0
         spread = (square - mean.square()).clamp(min=0).sqrt()
         self.outcome.copy_(torch.stack([mean, torch.where(spread > 0, spread, 1)]))
         bends = [varies & (self.is_flag == 0)] if self._bends else []

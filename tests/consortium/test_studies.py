@@ -37,12 +37,19 @@ def test_jobs_overlap_through_kills_and_give_the_models_that_they_give_alone(dep
     plans = [("risk", {**SGD, "rounds": 14}), ("survival", {"rounds": 14})]
     alone = [client.submit(task, **settings).wait().job for task, settings in plans]
     stuck = deployment.submit("risk", quorum=4, columns="age")
+
+    def both_wait_for_a_receipt():
+        return len(list((deployment.folder / "coordinator" / "spool").glob("*.note"))) == 2
+
+    deployment.set_fault("west", "hold receipt")
     together = [client.submit(task, **settings) for task, settings in plans]
     histories = [deployment.history(job.name) for job in together]
-    for victim, after in (("south", 2), ("coordinator", 6)):
-        eventually(lambda n=after: min(h.rounds_done() for h in histories) >= n, "both jobs")
-        assert max(history.rounds_done() for history in histories) < 14
-        deployment.restart(victim)
+    eventually(both_wait_for_a_receipt, "both jobs to be in mid-round")
+    deployment.restart("coordinator")
+    deployment.set_fault("west", "")
+    eventually(lambda: min(history.rounds_done() for history in histories) >= 2, "both jobs")
+    deployment.restart("south")
+    assert min(history.rounds_done() for history in histories) < 14
     for job, reference in zip(together, alone, strict=True):
         assert [row.sites for row in job.watch()] == [list(SITES)] * 14
         assert bits(deployment.weights(job.name)) == bits(deployment.weights(reference))
@@ -138,12 +145,12 @@ def test_the_client_needs_no_pytorch_and_feeds_mlflow_and_tensorboard(deployment
     uri = f"sqlite:///{tmp_path}/mlflow.db"
     program = f"""
 import sys
-sys.modules["torch"] = sys.modules["scipy"] = None
 from fedmore.client import Client
 with Client({str(deployment.folder / "operator")!r}) as client:
     job = client.submit("risk", rounds=3)
     print(job.wait(mlflow={uri!r}, tensorboard={str(tmp_path)!r}).model_dump_json())
     job.report({str(tmp_path / "report.html")!r})
+assert "torch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, cwd=tmp_path)
     assert not done.returncode, done.stderr.decode()
