@@ -22,7 +22,7 @@ MEASURED = ["intubated", "eyes", "motor", "verbal", "heartrate", "meanbp", "resp
 def write_hospitals(source: Path, folder: Path) -> list[Path]:
     """Each stay's age and first day, and whether it ended in death."""
     stays = pd.read_csv(source / "patient.csv").dropna(subset="hospitaldischargestatus")
-    first_day = pd.read_csv(source / "apacheapsvar.csv", na_values=-1)
+    first_day = pd.read_csv(source / "apacheapsvar.csv", na_values=["-1"])
     table = stays.merge(first_day, "left", "patientunitstayid").assign(
         age=lambda rows: pd.to_numeric(rows["age"].replace("> 89", "90")),
         label=lambda rows: (rows["hospitaldischargestatus"] == "Expired").astype(int),

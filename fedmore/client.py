@@ -119,7 +119,7 @@ class Client:
 
     def _require_fit(self, job: TaskSettings, by_site: Mapping[str, Offers]) -> None:
         """Before it is queued, so that a slip costs no site a question."""
-        misfits = {}
+        misfits = dict[str, str]()
         # The offers of a site that is away may have changed, so it is left to answer for itself.
         for site in (
             site for site, is_there in self.sites().items() if is_there and job.admits(site)

@@ -82,7 +82,9 @@ class Desks:
         serve: Serve,
     ) -> None:
         computing = threading.Lock()
-        self._new = lambda: _Desk(replace(host, turn=Turn(computing)), make_trainer, heartbeat)
+        self._new: Callable[[], _Desk] = lambda: _Desk(
+            replace(host, turn=Turn(computing)), make_trainer, heartbeat
+        )
         self._heartbeat, self._serve = heartbeat, serve
         self._desks = [first := self._new()]
         self.device = first.thread.submit(lambda: first.trainer.device).result()

@@ -46,7 +46,7 @@ def offer_of(
     patients = np.where(
         named == "", -1 - np.arange(len(named)), np.unique(named, return_inverse=True)[1]
     )
-    values, numeric = {}, []
+    values, numeric = dict[str, tuple[str, ...]](), []
     for name in sorted({*targets, *further}):
         found, codes = outcomes(settings, cohort, name)
         is_number = is_numeric_outcome(settings, cohort, name)

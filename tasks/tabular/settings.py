@@ -58,9 +58,26 @@ class TableSettings(TaskSettings):
         *("local_epochs", "batch_size", "learning_rate", "schedule", "warmup_rounds"),
         *("strategy", "proximal_mu", "server_learning_rate", "server_momentum"),
     )
-    shape_the_model = ("columns", "categories", "zero_is_missing", "bends")
-    carry_over = ("positive", "negative", "missing", "measured", "patient")
-    question_settings = ("positive", "negative", "columns", "categories", "zero_is_missing")
+    shape_the_model: ClassVar[tuple[str, ...]] = (
+        "columns",
+        "categories",
+        "zero_is_missing",
+        "bends",
+    )
+    carry_over: ClassVar[tuple[str, ...]] = (
+        "positive",
+        "negative",
+        "missing",
+        "measured",
+        "patient",
+    )
+    question_settings: ClassVar[tuple[str, ...]] = (
+        "positive",
+        "negative",
+        "columns",
+        "categories",
+        "zero_is_missing",
+    )
     narrow_a_description = ("zero_is_missing",)
     site_settings = ("patient", "missing", "measured")
 
@@ -181,7 +198,7 @@ class TableSettings(TaskSettings):
         numeric = [
             n for n in offers[0].numeric_outcomes if all(n in o.numeric_outcomes for o in offers)
         ]
-        chosen, columns, categories = self.choosing_from(binary, numeric), [], {}
+        chosen, columns, categories = self.choosing_from(binary, numeric), [], dict[str, Any]()
         outcomes = self.model_copy(update=chosen).outcome_columns
         for name in offers[0].columns:
             kinds, values = _kinds_and_values(name, offers)
