@@ -12,7 +12,7 @@ SITES = (3, 10, 25, 50)
 
 
 def measure(sites: int, parameters: int) -> None:
-    rounds = 30 if sites < 10 else 5
+    rounds = 30 if sites < 10 else 7
     work_by_round: dict[int, float] = {}
     with bench("angiography", sites) as running:
         coordinator_side = running.coordinator_side()

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import cast
 
 from cryptography import x509
 from sqlalchemy import bindparam, select, update
@@ -30,7 +31,7 @@ class Members:
 
     def identify(self, serial: str) -> Caller:
         found = self._database.rows(_BY_SERIAL, serial=serial)
-        row = _require_valid(CertificateRow(**found[0]._mapping) if found else None)
+        row = _require_valid(cast(CertificateRow, found[0]) if found else None)
         return Caller(serial, row.name, Role(row.role), row.is_invitation)
 
     def current(self) -> list[CertificateRow]:

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -34,7 +35,7 @@ class SharedKey:
         info = b"".join(len(part).to_bytes(4, "big") + part for part in parts)
         return HKDF(hashes.SHA256(), length, salt=None, info=info).derive(self.secret)
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """A public name for the key, so that sites can tell whether they hold the same one."""
         return self.derive("fingerprint", length=8).hex()
@@ -53,16 +54,36 @@ class Keystream:
     def take(self, count: int, dtype: str) -> NDArray[np.integer]:
         """The next `count` integers of a little-endian type such as "<u4"."""
         values = np.empty(count, dtype)
-        self._aes.update_into(_zeros(values.nbytes), values.view(np.uint8).data)
+        self.fill(values.view(np.uint8).data)
         return values
+
+    def fill(self, target: memoryview) -> None:
+        self._aes.update_into(_zeros(len(target)), target)
+
+
+class Mask(Keystream):
+    """The same stream, for up to 64 GiB, and twice as fast on a recent CPU.
+
+    From counter two on it is GCM's, for which OpenSSL uses wider instructions. No tag is made.
+    """
+
+    def __init__(self, key: bytes) -> None:
+        self._first = Keystream(key).take(32, "u1").tobytes()
+        self._aes = Cipher(algorithms.AES256(key), modes.GCM(bytes(12))).encryptor()
+
+    def fill(self, target: memoryview) -> None:
+        if first := self._first[: len(target)]:
+            target[: len(first)], self._first = first, self._first[len(first) :]
+            target = target[len(first) :]
+        self._aes.update_into(_zeros(len(target)), target)
 
 
 def take_each(streams: Iterable[Keystream], count: int) -> Iterator[NDArray[np.uint32]]:
     """The next words of each stream in turn, in one array that is filled again each time."""
     words = np.empty(count, "<u4")
-    zeros, target = _zeros(words.nbytes), words.view(np.uint8).data
+    target = words.view(np.uint8).data
     for stream in streams:
-        stream._aes.update_into(zeros, target)
+        stream.fill(target)
         yield words
 
 

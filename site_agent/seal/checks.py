@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmore.errors import SealError
-from fedmore.more.key import Keystream, SharedKey
+from fedmore.more.key import Keystream, Mask, SharedKey
 from site_agent.seal.receipt import Receipt
 
 CHECKS = 2
@@ -15,7 +15,7 @@ CHECKS = 2
 
 class CheckValues:
     def __init__(self, key: SharedKey, *context: str | int) -> None:
-        self._vectors = [Keystream(key.derive("seal/check", *context, i)) for i in range(CHECKS)]
+        self._vectors = [Mask(key.derive("seal/check", *context, i)) for i in range(CHECKS)]
         self._sums = [0] * CHECKS
 
     def add(self, words: NDArray[np.int32]) -> None:

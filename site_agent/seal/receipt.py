@@ -93,15 +93,19 @@ class Receipt(Strict):
 
     @classmethod
     def authenticate(cls, key: SharedKey, unverified: bytes, version: int) -> Self:
-        size = len(_heading(key, version))
-        heading, iv = unverified[:size], unverified[size : size + IV_BYTES]
+        return cls.authenticate_each(key, [unverified], version)[0]
+
+    @classmethod
+    def authenticate_each(
+        cls, key: SharedKey, unverified: Sequence[bytes], version: int
+    ) -> list[Self]:
+        cipher, start = AESGCM(key.derive("seal/receipt")), len(_heading(key, version))
+        end = start + IV_BYTES
         try:
-            plain = AESGCM(key.derive("seal/receipt")).decrypt(
-                iv, unverified[size + IV_BYTES :], heading
-            )
+            plain = [cipher.decrypt(one[start:end], one[end:], one[:start]) for one in unverified]
         except (InvalidTag, ValueError):
             raise SealError("a receipt is forged, damaged or under another key") from None
-        return cls.model_validate_json(plain)
+        return list(map(cls.model_validate_json, plain))
 
 
 class UnknownKeyError(SealError):
@@ -129,14 +133,14 @@ def authenticate_all(
         raise SealError("a receipt is forged, damaged or of another version")
     for key in keys:
         if any(is_under(key, receipt) for receipt in unverified):
-            return key, [Receipt.authenticate(key, receipt, version) for receipt in unverified]
+            return key, Receipt.authenticate_each(key, unverified, version)
     raise UnknownKeyError
 
 
 def check_together(receipts: Sequence[Receipt], subject: Subject, layout_digest: str) -> None:
     """Require that authentic receipts are of one sum, which each of their authors allows."""
     for receipt in receipts:
-        for name, wanted in subject:
+        for name, wanted in subject if receipt.subject != subject else ():
             if getattr(receipt.subject, name) != wanted:
                 raise SealError(f"a receipt has another {name.replace('_', ' ')}")
         if receipt.layout_digest != layout_digest:

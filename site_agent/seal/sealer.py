@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedmore.errors import SealError
-from fedmore.more.key import Keystream, SharedKey, take_each
+from fedmore.more.key import Keystream, Mask, SharedKey, take_each
 from fedmore.more.ring import RingCipher
 from fedmore.protocol.sealed import FORMAT_VERSION, Sealed
 from site_agent.seal.checks import CheckValues
@@ -113,7 +113,7 @@ class Attempt:
         added, subtracted = [_mask(draft.key, group.name, site, nonce)], list[Keystream]()
         for other, secret in group.secrets.items():
             sign, masks = (1, added) if site < other else (-1, subtracted)
-            masks.append(Keystream(secret.derive("seal/pair/words", group.name)))
+            masks.append(Mask(secret.derive("seal/pair/words", group.name)))
             checks.mask(sign, Keystream(secret.derive("seal/pair/checks", group.name)))
         for block in _blocks(words):
             checks.add(block.view(np.int32))
@@ -176,7 +176,7 @@ def open_sum(
 
 
 def _mask(key: SharedKey, group: str, site: str, nonce: str) -> Keystream:
-    return Keystream(key.derive("seal/group/mask", group, site, nonce))
+    return Mask(key.derive("seal/group/mask", group, site, nonce))
 
 
 def _padded(word_count: int, order: int) -> int:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedmore.more.key import Keystream, SharedKey
+from fedmore.more.key import Keystream, Mask, SharedKey
 from fedmore.more.matrices import real_pair, ring_pair
 from fedmore.more.ring import RingCipher
 
@@ -65,3 +65,9 @@ def test_ring_ciphertexts_add_exactly(key, order, seed):
     assert not np.array_equal(total, expected)
     ring.decrypt(total)
     assert np.array_equal(total, expected)
+
+
+@pytest.mark.parametrize("sizes", [[100_000], [1, 30, 1, 1, 500], [0, 32, 17]])
+def test_a_mask_is_the_keystream_in_whatever_sizes_it_is_taken(sizes):
+    mask, expected = Mask(bytes(range(32))), Keystream(bytes(range(32))).take(sum(sizes), "u1")
+    assert b"".join(mask.take(size, "u1").tobytes() for size in sizes) == expected.tobytes()
