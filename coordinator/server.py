@@ -29,7 +29,7 @@ from fedmore.identity import Credential
 from fedmore.protocol.limits import MAX_SITES
 from fedmore.protocol.rpc import federation_pb2_grpc as services
 from fedmore.protocol.rpc import options
-from fedmore.system import allocator
+from fedmore.system import allocator, threads
 from fedmore.system.address import Address, require_free
 from fedmore.system.files import sole_user
 from fedmore.system.logs import Log
@@ -69,6 +69,7 @@ class _ServerCertificate:
 def serve(folder: Path) -> None:
     """Serve until SIGINT or SIGTERM. Killing the process loses nothing that is committed."""
     allocator.share_one_heap()
+    threads.switch_seldom()
     home = CoordinatorHome(folder)
     with sole_user(folder, "coordinator"):
         certificate = _ServerCertificate(home)
@@ -84,8 +85,8 @@ def serve(folder: Path) -> None:
         workflows = Workflows(home, roster, uploads, sums, journal, metrics)
         scheduler = Scheduler(workflows, status.activities, gate)
 
-        threads = ThreadPoolExecutor(_CALLS_PER_SITE * MAX_SITES)
-        server = grpc.server(threads, [gate.handler()], options=options.SERVER)
+        pool = ThreadPoolExecutor(_CALLS_PER_SITE * MAX_SITES)
+        server = grpc.server(pool, [gate.handler()], options=options.SERVER)
         membership = MembershipService(access, home, presence, journal)
         sites = SitesService(access, home, status, presence, uploads, sums, journal, metrics)
         services.add_MembershipServicer_to_server(membership, server)

@@ -150,6 +150,11 @@ class Gathering:
 
     def _name_a_group(self) -> list[str]:
         present = self._present()
+        # Each ticket asks this, so the usual answer is found without looking at every entrant.
+        if not self._asking.is_overdue and (
+            waiting := [s for s in present if s not in self._entrants]
+        ):
+            return waiting
         entrants = {
             site: entrant
             for site, entrant in self._entrants.items()

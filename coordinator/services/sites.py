@@ -59,6 +59,7 @@ class SitesService(SitesServicer):
         self._uploads = uploads
         self._sums = sums
         self._downloading: dict[str, dict[str, str]] = {}
+        self._noticed: tuple[object, pb.Notice] = None, pb.Notice()
         self._journal = journal
         self._metrics = metrics
 
@@ -183,7 +184,11 @@ class SitesService(SitesServicer):
         raise RefusalError(Denial.UNKNOWN, "The job keeps no such aggregate.")
 
     def _notice(self) -> pb.Notice:
-        return pb.Notice(rounds=self._home.jobs.next_rounds())
+        """Every site asks each second."""
+        edition, known = self._home.database.edition, self._noticed
+        if known[0] is not edition:
+            known = self._noticed = edition, pb.Notice(rounds=self._home.jobs.next_rounds())
+        return known[1]
 
     def _while_allowed(self, caller: Caller, items: Iterable[Item]) -> Iterator[Item]:
         confirmed_at = time.monotonic()

@@ -26,6 +26,8 @@ class Database:
             pool_size=8,
             max_overflow=0,
         )
+        self.edition = object()
+        """It is replaced whenever this process has written."""
         event.listen(self._engine, "connect", _configure)
         try:
             self._migrate(path)
@@ -50,6 +52,7 @@ class Database:
         """One writer at a time, in any process, so what it has read stays true until it commits."""
         with self._transaction("BEGIN IMMEDIATE") as session:
             yield session
+        self.edition = object()
 
     def close(self) -> None:
         self._engine.dispose()

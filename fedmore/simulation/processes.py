@@ -11,6 +11,7 @@ from pkgutil import resolve_name
 
 from fedmore.errors import FedmoreError
 from fedmore.system.child import fork
+from fedmore.system.threads import switch_seldom
 
 
 def coordinator() -> None:
@@ -37,6 +38,7 @@ def agents() -> None:
 
     count, folders = int(sys.argv[1]), sys.argv[2:]
     warm_up(threads=0)
+    switch_seldom()
     for task in SiteHome(Path(folders[0])).read_settings().data:
         resolve_name(find(task).task_class)
     fork(partial(serve_all, folders[index::count]) for index in range(1, count))

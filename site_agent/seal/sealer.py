@@ -123,9 +123,11 @@ class Attempt:
             for mask in take_each(subtracted, len(block)):
                 block -= mask
 
+        # All members have one parent, so one of them states its past, which names every site.
+        past = draft.contribution.past if group.members[0].site == site else {}
         receipt = Receipt(
             subject=draft.subject,
-            contribution=draft.contribution.model_copy(update={"total": total}),
+            contribution=draft.contribution.model_copy(update={"total": total, "past": past}),
             layout_digest=draft.layout.digest,
             nonce=nonce,
             checks=checks.in_hex(),
