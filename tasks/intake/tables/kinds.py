@@ -26,10 +26,12 @@ _DATE = re.compile(
     )
 )
 _DATE_WORDS = re.compile(r"date|datum|fecha|(^|_)(dob|dod|dt|data|timestamp)($|_)")
-_NUMBER_WORDS = "no|nr|nbr|num|number|numero|número|numéro|nummer|key|index|code|codigo|código"
+_NUMBER_WORDS = "no|nr|nbr|num|number|numero|número|numéro|nummer|key|code|codigo|código"
 _IDENTIFIER_NAME = re.compile(
     rf"(^|[_.])(id|mrn|nhs|ssn|uid|uuid|identifier|pseudonym|postcode|zip|zipcode|plz)($|[_.])"
     rf"|(^|[_.])({_NUMBER_WORDS}|name|surname)\.?$"
+    # Other indices are measurements, as that of body mass is.
+    r"|^((row|record|patient|subject|case|visit|study)_)?index$"
     r"|(nummer|nr|(?<!li)pid|[#№]|编号|番号|번호|номер)$|^(№|номер)"
 )
 _GLUED_ID = re.compile(r"(?<!ac)(?<!u)(?<!ip)(?<!o)(?<!ol)(?<!am)(?<!er)(?<!ot)(?<!pt)id$")

@@ -43,6 +43,12 @@ def test_an_identifier_under_another_name_is_asked_about(tmp_path, name, values)
     assert scanned(path, patient=name)[0].settings.columns == ("age", "lactate", "sodium")
 
 
+@pytest.mark.parametrize("name", ["age_at_index", "body_mass_index"])
+def test_a_measurement_that_is_called_an_index_predicts(tmp_path, name):
+    values = np.random.default_rng(1).normal(50, 12, 300).round()
+    assert name in scanned(write(tmp_path / "a.csv", cohort(**{name: values})))[0].settings.columns
+
+
 def test_three_pairs_of_alike_rows_among_many_are_not_asked_about(tmp_path):
     random, who = np.random.default_rng(0), [*range(127), 0, 1, 2]
     fixed = {f"lab_{n}": random.normal(size=127).round(2)[who] for n in range(12)}
