@@ -64,9 +64,9 @@ def submit(
     with _client(folder) as client:
         each = client.plan(values)
         jobs = list(map(client.operator.submit, each))
-    if not asked.start_from and (found := each[0].question()) != asked.question():
-        new = (name for name in found if name not in asked.question() and "." not in name)
-        note("\n".join(f"From the sites' offers, {n}: {', '.join(found[n])}." for n in new))
+    for name, words in each[0].question().items() if not asked.start_from else ():
+        if "." not in name and words != asked.question().get(name):
+            note(f"From the sites' offers, {name}: {', '.join(words)}.")
     if jobs[1:]:
         note(f"Queued a job for each fold. 'fedmore job report {' '.join(jobs)}' sums them up.")
     else:

@@ -50,7 +50,8 @@ def test_mixed_precision_on_ciphertext_is_mixed_precision_on_plaintext(key, case
     )
     found = EncryptedModel(mixed, key, start, torch.device("cpu")).train(batches, progress=0)
     assert bits(found) == bits(train_plainly(mixed, start, batches, seed=0)) != bits(start)
-    if case[0].get("method") != "filter":  # Which has no layer that would be cast.
+    # The filter has no layer that would be cast, and Newton's method is always in float64.
+    if case[0].get("method") != "filter" and not getattr(full.settings, "is_newton", False):
         assert bits(found) != bits(train_plainly(full, start, batches, seed=0))
 
 
