@@ -29,11 +29,7 @@ def partners(views: Sequence[View]) -> dict[int, int]:
 
 
 def fuse(
-    findings: Sequence[Finding],
-    view: PlacedView,
-    others: Sequence[Finding],
-    other: PlacedView,
-    least: float = LEAST_SCORE,
+    findings: Sequence[Finding], view: PlacedView, others: Sequence[Finding], other: PlacedView
 ) -> list[Finding]:
     """A finding in the other view bears out one in this at most, and the best choose first."""
     fused, unclaimed = [], list(others)
@@ -46,5 +42,5 @@ def fuse(
             ]
             support = unclaimed.pop(near[0]).score if near else 0
         score = finding.score + _OTHER_VIEW * (min(support, finding.score) - finding.score)
-        fused += [replace(finding, score=score)] if score >= least else []
+        fused += [replace(finding, score=score)] if score >= LEAST_SCORE else []
     return sorted(fused, key=lambda finding: -finding.score)

@@ -24,23 +24,21 @@ class Reading:
 
 
 def read_views(views: Sequence[View], infer: Infer, settings: DbtSettings) -> list[Reading]:
+    alone = [_findings_in(view, infer, settings) for view in views]
+    placed = list(map(PlacedView, views))
+    readings = [
+        Reading(view, found, found, None) for view, found in zip(placed, alone, strict=True)
+    ]
+    for own, other in partners(views).items():
+        fused = fuse(alone[own], placed[own], alone[other], placed[other])
+        readings[own] = Reading(placed[own], alone[own], fused, placed[other])
+    return readings
+
+
+def _findings_in(view: View, infer: Infer, settings: DbtSettings) -> list[Finding]:
     share = 1 if settings.learns_outlines else HALF_PEAK_WIDTH
     # A sharpened response places a finding well, but would leave faint ones without a score.
     power = 1 if settings.network == "thesis" else SHARPENING
-    least, placed = LEAST_SCORE**power, list(map(PlacedView, views))
-
-    def scored(findings: list[Finding]) -> list[Finding]:
-        return [replace(finding, score=finding.score ** (1 / power)) for finding in findings]
-
-    alone = [
-        find_modes(response_to(view, infer, settings.window), view.extent, share, least)
-        for view in views
-    ]
-    readings = [
-        Reading(view, scored(found), scored(found), None)
-        for view, found in zip(placed, alone, strict=True)
-    ]
-    for own, other in partners(views).items():
-        fused = fuse(alone[own], placed[own], alone[other], placed[other], least)
-        readings[own] = Reading(placed[own], scored(alone[own]), scored(fused), placed[other])
-    return readings
+    response = response_to(view, infer, settings.window)
+    found = find_modes(response, view.extent, share, LEAST_SCORE**power)
+    return [replace(finding, score=finding.score ** (1 / power)) for finding in found]

@@ -28,6 +28,8 @@ KINDS = {
     "reconstruction": lambda: kinds.ReconstructionTotals.count(
         "model", *TRUE.T * RANDOM.random(), 1
     ),
+    "numbers": lambda: kinds.NumberTotals.count(TRUE[:, 0] * RANDOM.random(), TRUE[:, 1]),
+    "survival": lambda: kinds.SurvivalTotals.count(*TRUE.T, RANDOM.random(23), 1.5),
     "means": lambda: kinds.MeanTotals.count(dice=RANDOM.random((23, 2)), lower_is_better=["dice"]),
     "detection": lambda: kinds.pool(
         kinds.DetectionTotals.count(2, {"strict": (RANDOM.random(1), RANDOM.random(3))})
@@ -141,7 +143,7 @@ class Rows:
 
 
 def test_a_columns_statistic_needs_enough_patients_with_a_value():
-    task = load_task({"task": "risk", "columns": "age,rare"})
+    task = load_task({"task": "risk", "columns": "age,rare", "method": "sgd"})
     data = Rows([("a", 2.0, 7.0), ("b", 2.0, 0.0), ("a", 2.0, 7.0), ("c", 2.0, 0.0)])
     assert local_statistics(task, data, fewest=2).tolist() == [1, 0, 2, 0, 4, 0, 1]
     assert local_statistics(task, data, fewest=1).tolist() == [1, 0.5, 2, 3.5, 4, 24.5, 1]
