@@ -22,6 +22,7 @@ from fedmore.protocol.status import (
     RoundReport,
     State,
     by_reason,
+    list_sites,
 )
 from fedmore.report.experiments import gather
 from fedmore.report.files import write_report
@@ -104,7 +105,10 @@ class Client:
         given, by_site = resolve_settings(values), self.offers()
         earlier = self.job(given.start_from).status().settings if given.start_from else None
         if not earlier and (offers := offers_for(given, by_site)):
-            values = {**values, **given.completed_from(*offers.values())}
+            found = given.completed_from(*offers.values())
+            if "columns" in found:
+                self._require_offers(given, offers, by_site)
+            values = {**values, **found}
         jobs = jobs_for(values, earlier)
         self._require_fit(jobs[0], by_site)
         for name in (name for name in given.site_settings if name in values and name != "missing"):
@@ -116,6 +120,20 @@ class Client:
     def report(self, jobs: Sequence["Job"], page: Location) -> list[Path]:
         """Several are compared, and folds averaged. Gives the page and the files beside it."""
         return write_report(gather(job.record() for job in jobs), Path(page))
+
+    def _require_offers(
+        self, job: TaskSettings, offers: Mapping[str, Offer], by_site: Mapping[str, Offers]
+    ) -> None:
+        """Columns that are taken from a few sites' offers may not suit those that come later."""
+        silent = [site for site in by_site if job.admits(site) and site not in offers]
+        known = f"The data set {job.dataset_name} is offered by {list_sites(list(offers))} so far"
+        if len(offers) < job.quorum:
+            raise FedmoreError(
+                f"{known}, and the quorum is {job.quorum}, so the columns cannot be chosen yet.",
+                "Submit it once the others have started their agents, or give --set columns=….",
+            )
+        if silent:
+            self.tell(f"{known}. The columns may not suit {list_sites(silent)}.")
 
     def _require_fit(self, job: TaskSettings, by_site: Mapping[str, Offers]) -> None:
         """Before it is queued, so that a slip costs no site a question."""

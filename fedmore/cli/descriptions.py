@@ -9,7 +9,12 @@ from fedmore.cli.results import say_tables
 from fedmore.client import offers_for
 from fedmore.protocol.offers import Offers
 from fedmore.protocol.status import JobStatus, list_sites
-from fedmore.report.description import description_document, disagreements, first_table
+from fedmore.report.description import (
+    description_document,
+    disagreements,
+    first_table,
+    survival_table,
+)
 from tasks.registry import resolve_settings
 
 
@@ -32,7 +37,9 @@ def say_description(
     say(f"The {'synthetic ' * status.synthetic}data of {list_sites(status.coverage.sites)}.")
     for site, why in status.coverage.gaps.items():
         say(f"It is without {site}: {why}")
-    say_tables([first_table(status.description)])
+    table = first_table(status.description)
+    say_tables([*survival_table(status.description), table])
+    say(f"{table.key}\n")
     say("\n".join(disagreements(status.description)))
     for name, lacking in unshared.items():
         why = f"is not offered by {list_sites(lacking)}" if lacking else "differs in its kind"

@@ -49,7 +49,9 @@ class Offer(TableOffer):
         yield f"The data set {name} is offered for the task {self.task}, {use}."
         for outcome, values in self.outcomes.items():
             yield f"  A job may predict {outcome}" + f" ({', '.join(values)})" * bool(values) + "."
-        yield from (f"  A job may predict {name} (a number)." for name in self.numeric_outcomes)
+        yield from (
+            f"  A job may predict {name} (a number or a time)." for name in self.numeric_outcomes
+        )
         if self.columns:
             yield "  It may predict from these columns, and no others:"
             yield from (f"    {name}: {column.describe()}" for name, column in self.columns.items())

@@ -12,7 +12,7 @@ from fedmore.totals.survival import as_stairs
 _ADVICE: dict[Reason, str] = {
     "scale": "Its values differ from other sites' by a factor. Check the unit.",
     "shift": "Its values lie apart from other sites'. Check the unit, and codes for missing.",
-    "sign": "It goes with the other columns or the outcome the other way round. Check its coding.",
+    "sign": "Its links run the other way than at other sites. Check whether codes are swapped.",
 }
 _KEY = (
     "Each patient counts once. Shares are of those with a value. "
@@ -40,6 +40,21 @@ def disagreements(description: Description) -> list[str]:
         f"{each.site}, column {each.column} ({each.reason}): {_ADVICE[each.reason]}"
         for each in description.disagreements
     ] or ["No site's columns disagree with the other sites'."]
+
+
+def survival_table(description: Description) -> Iterator[Table]:
+    """Where each Kaplan-Meier curve passes one half, and where it ends."""
+    rows = [
+        [
+            Cell(name),
+            Cell(next((_number(time) for time, share in steps if share <= 0.5), "not reached")),
+            Cell(f"{steps[-1][1]:.1%} at {_number(steps[-1][0])}"),
+        ]
+        for name, steps in description.survival.items()
+    ]
+    if rows:
+        header = ["", "half have had it by", "without it at the last step"]
+        yield Table("The event, by Kaplan-Meier; the report has the curves", header, rows)
 
 
 def curves(description: Description) -> Iterator[Chart]:

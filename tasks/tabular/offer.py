@@ -154,7 +154,9 @@ def _remarks(path: Path, unlisted: Iterable[tuple[str, np.ndarray]]) -> Iterator
     for name, rows in unlisted:
         if count := int(rows.sum()):
             yield Skipped(
-                path, f"only {count:,} rare value(s) of {name}, as missing; the rest is read"
+                path,
+                f"only {count:,} rare value(s) of {name}, as missing unless a job lists them; "
+                "the rest is read",
             )
 
 

@@ -249,10 +249,15 @@ class TableSettings(TaskSettings):
                 return f"Its column '{name}' is {column.describe()}. {remedy} categories.{name}."
             if others := _unlisted(self.missing_in(name), column.missing):
                 return f"Its column '{name}' does not declare {others} missing. Only the site can."
-            if name in self.categories and (
-                others := _unlisted(
-                    [synonym(value, self.categories[name]) for value in column.categories],
-                    self.categories[name],
+            # A description counts a category that it does not list as another.
+            if (
+                name in self.categories
+                and not self.describes
+                and (
+                    others := _unlisted(
+                        [synonym(value, self.categories[name]) for value in column.categories],
+                        self.categories[name],
+                    )
                 )
             ):
                 return f"Its column '{name}' also has {others}. Add to categories.{name}."

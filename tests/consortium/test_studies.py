@@ -113,6 +113,8 @@ def test_a_description_is_free_rounded_and_pooled(deployment, client, tmp_path):
     )
     assert found["survival"].keys() == {"all", "sex female", "sex male"}
     assert found["proposal"]["columns"] == ["age", "cholesterol", "sex", "smoking", "systolic"]
+    printed = fedmore("job", "watch", found["job"], operator(deployment)).stdout
+    assert all(text in printed for text in ("sex male", "mean (SD)", "No site's columns disagree"))
     page, *_ = client.job(found["job"]).report(tmp_path / "description.html")
     assert all(text in page.read_text() for text in ("Characteristics", "Kaplan-Meier", "former"))
 
@@ -172,6 +174,8 @@ assert "torch" not in sys.modules
 def test_the_client_raises_for_a_job_that_cannot_run_or_did_not_finish(client):
     with pytest.raises(FedmoreError, match="offers no column 'weight'"):
         client.submit("risk", columns=["weight"])
+    with pytest.raises(FedmoreError, match="columns cannot be chosen yet"):
+        client.describe("risk", quorum=4)
     with pytest.raises(FedmoreError, match="submit_folds"):
         client.submit("risk", folds=2)
     (job := client.submit("risk", rounds=1000)).cancel()

@@ -16,7 +16,7 @@ from fedmore.cli.options import (
     job_values,
 )
 from fedmore.cli.output import count, note, say, say_json
-from fedmore.errors import FedmoreError
+from fedmore.errors import FedmoreError, suggest
 
 if TYPE_CHECKING:
     from fedmore.client import Client, Job
@@ -88,9 +88,11 @@ def list_jobs(
 ) -> None:
     """Show the sites and the jobs."""
     from fedmore.cli.results import say_overview
-    from fedmore.protocol.status import Listing
+    from fedmore.protocol.status import Listing, State
     from fedmore.validation import validate
 
+    for wanted in {word.strip() for word in state.lower().split(",")} - {"", *State}:
+        raise FedmoreError(f"--state: there is no state {wanted!r:.40}.", suggest(wanted, State))
     values = {"states": state.lower(), "task": task.lower(), "submitted_by": by.lower()}
     size = limit or (_JSON_A_PAGE if as_json else _LINES_A_PAGE)
     listing = validate(Listing, values | {"limit": size, "page": page}, "the options")
