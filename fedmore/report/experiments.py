@@ -17,8 +17,8 @@ _MODELS = {
     FEDERATED: "'federated' is the one model that the sites trained together.",
     OWN: (
         "'alone' is each site's own model, trained on its data only and tested at that site. Its "
-        "ranking of patients over all sites is flattered: each patient is scored by their own hospital's model, "
-        "which has learned how common the outcome is there. None of those models would do as well "
+        "ranking of patients over all sites is flattered: each is scored by their own hospital's "
+        "model, which has learned how common the outcome is there. Such a model often does worse "
         "at another hospital."
     ),
     POOLED: (

@@ -147,12 +147,18 @@ def test_the_client_needs_no_pytorch_and_feeds_mlflow_and_tensorboard(deployment
     uri = f"sqlite:///{tmp_path}/mlflow.db"
     program = f"""
 import sys
+
+class BaseInstall:
+    def find_spec(self, name, *_):
+        if name in ("torch", "scipy", "monai"):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, BaseInstall())
 from fedmore.client import Client
 with Client({str(deployment.folder / "operator")!r}) as client:
     job = client.submit("risk", rounds=3)
     print(job.wait(mlflow={uri!r}, tensorboard={str(tmp_path)!r}).model_dump_json())
     job.report({str(tmp_path / "report.html")!r})
-assert "torch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, cwd=tmp_path)
     assert not done.returncode, done.stderr.decode()

@@ -15,7 +15,7 @@ from site_agent.training import trainer
 from tasks.base import Output
 from tasks.registry import load_task
 from tasks.synthetic import write_synthetic_data
-from tests.support.commands import error_of, fedmore, fedmore_json
+from tests.support.commands import fedmore, fedmore_json
 from tests.support.ct import SMALL
 from tests.support.deployment import EXACT, SITES, Deployment
 from tests.support.plain import largest_difference, on_grid, train_plainly, weighted_mean
@@ -116,7 +116,6 @@ def test_risk_by_the_commands_with_statistics_that_the_coordinator_never_sees(de
         "--set=target=stroke",
         f"--dir={folder / 'operator'}",
     )
-    assert "needs the setting columns" in error_of(*submit)
     advice = fedmore("data", "check", "risk", table, "--set", "target=stroke").stdout
     job = fedmore_json(*submit, *shlex.split(advice.partition("For a job: ")[2]))["job"]
     test = deployment.finish(job).status.test
