@@ -23,7 +23,9 @@ def render(template: str, **values: Any) -> str:
 
 
 def _label(text: str) -> str:
-    return _ACRONYMS.sub(lambda found: found[0].upper(), text.replace("_", " "))
+    return _ACRONYMS.sub(
+        lambda found: found[0].upper(), text.replace("c_index", "C-index").replace("_", " ")
+    )
 
 
 def _scores(experiment: Experiment) -> dict[str, Cell]:

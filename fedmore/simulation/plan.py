@@ -118,8 +118,9 @@ class Plan:
 
     def describe(self) -> list[str]:
         paths = [f"{site} has {source.path.name}" for site, source in self.shares.items()]
+        is_unsaid = self.data[1:] and list(self.shares) == _by_number(len(self.shares))
         return [
-            f"This is a simulation{': ' + ', '.join(paths) if self.data[1:] else ''}.",
+            f"This is a simulation{': ' + ', '.join(paths) if is_unsaid else ''}.",
             *self.conditions.describe(),
         ]
 

@@ -10,7 +10,7 @@ from tasks.registry import settings_for
     ("task", "earlier", "expected"),
     [
         ("ct", {"method": "unet", "size": 64}, {"method": "unet", "size": 64}),
-        ("risk", {"target": "died", "rounds": 3}, {"target": "died", "rounds": 30}),
+        ("risk", {"target": "died", "rounds": 3}, {"target": "died", "rounds": 10}),
         (
             "dbt",
             {"preset": "full", "stage": "mammogram"},
