@@ -14,7 +14,7 @@ from site_agent.seal.receipt import Thresholds
 from site_agent.settings import SiteSettings
 from site_agent.training.scoring import Part
 
-TOO_FEW = "It has too few patients to report on (min_samples)."
+TOO_FEW = "It has too few patients in that split to report on (min_samples)."
 NO_RECORD = "It has lost its record of the patients that trained this model, as after a restore."
 
 

@@ -106,8 +106,9 @@ def why_unlisted(table: Predictors, name: str, index: int) -> str:
     row = table.row(index)
     return (
         f"{row.place}: the {name} {row.cells[name]!r:.60} is not one of the job's categories. "
-        f"Write {' or '.join(table.settings.categories[name])}, or leave the cell empty, "
-        f"or give {option('missing', name, [row.cells[name][:80]])}."
+        f"If it is misspelt, write {' or '.join(table.settings.categories[name])}. If it stands "
+        f"for missing, leave the cell empty, or give "
+        f"{option('missing', name, [row.cells[name][:80]])}. Otherwise the job must list it."
     )
 
 

@@ -96,6 +96,14 @@ class LinearModel(Scaled):
             self.place[start : start + len(shares)][shares == 0] = start + int(shares.argmax())
             start += len(shares)
 
+    def stand_ins(self) -> Tensor:
+        """For each flag, the place in its column of the category that it counts as."""
+        start, parts = len(self.place) - sum(self._widths) - len(self._widths), [self.place[:0]]
+        for width in self._widths:
+            parts.append(self.place[start : start + width] - start)
+            start += width + 1
+        return torch.cat(parts).float()
+
     def _indicators(self, present: Tensor, flags: Tensor) -> Tensor:
         columns = flags.double().split(self._widths, -1) if self._widths else ()
         each = (part for own in columns for part in (own, 1 - own.sum(-1, keepdim=True)))

@@ -50,10 +50,13 @@ def offer_of(
     for name in sorted({*targets, *further}):
         found, codes = outcomes(settings, cohort, name)
         is_number = is_numeric_outcome(settings, cohort, name)
-        if is_number:
-            is_unfit = is_date(cohort[name]) or is_named_as_identifier(name)
-        else:
-            is_unfit = len(found) > _MOST_VALUES + 1
+        has_many = len(found) > _MOST_VALUES + 1
+        if (is_number or has_many) and is_date(cohort[name]):
+            raise FedmoreError(
+                f"The column {name} of {path} holds dates, which could identify patients.",
+                "Add a column with the days from the start of follow-up, and name that.",
+            )
+        is_unfit = is_named_as_identifier(name) if is_number else has_many
         if is_unfit or name in {*NOT_PREDICTORS, settings.patient}:
             raise FedmoreError(
                 f"The column {name} of {path} could identify patients, so it cannot be an outcome.",
@@ -155,8 +158,8 @@ def _remarks(path: Path, unlisted: Iterable[tuple[str, np.ndarray]]) -> Iterator
         if count := int(rows.sum()):
             yield Skipped(
                 path,
-                f"only {count:,} rare value(s) of {name}, as missing unless a job lists them; "
-                "the rest is read",
+                f"only {count:,} rare value(s) of {name}, not their rows. They count as missing "
+                "unless a job lists them, and what is rare at every site gets no coefficient",
             )
 
 

@@ -53,6 +53,7 @@ def _of_table(
     found, far = _apply(infer, inputs, answers, is_flag)
     faults = _faults(table, unlisted, far, is_positive_by_nature=means > spreads)
     shifted = list(_shifted(table, means, spreads))
+    too_rare = _too_rare(infer, settings, inputs)
     filled = sum(table[name].codes > 0 for name in settings.columns)
     missing, path = (len(settings.columns) - np.asarray(filled)).tolist(), str(source.path)
     names = settings.numeric_columns
@@ -68,7 +69,7 @@ def _of_table(
             f"{names[place]} is {spreads:.0f} spreads from the training mean; check it and its unit"
             for place, spreads in far.get(index, ())
         ]
-        cautions += shifted
+        cautions += [*too_rare.get(index, ()), *shifted]
         if missing[index] > len(settings.columns) / 2:
             cautions.append(f"{missing[index]} of its {len(settings.columns)} values are missing")
         yield {
@@ -107,6 +108,18 @@ def _scale(infer: Infer, inputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
     zero, large = infer(rows_of(probe, slice(2)))["spreads"].double().numpy()
     spreads = LARGEST / (large - zero)
     return -zero * spreads, spreads
+
+
+def _too_rare(infer: Infer, settings: TableSettings, inputs: Arrays) -> dict[int, list[str]]:
+    """By row, its categories for which the model has no coefficient."""
+    found, stand_ins = defaultdict(list), infer(rows_of(inputs, slice(1))).get("stand_ins")
+    flags = [(n, v, listed) for n, listed in settings.ordered_categories.items() for v in listed]
+    for place, other in enumerate([] if stand_ins is None else stand_ins.tolist()):
+        name, value, listed = flags[place]
+        if (used := (*listed, "missing")[round(other)]) != value:
+            for row in np.flatnonzero(inputs["flags"][:, place]).tolist():
+                found[row].append(f"{name} {value} was too rare in training, and counts as {used}")
+    return found
 
 
 def _shifted(table: Predictors, means: np.ndarray, spreads: np.ndarray) -> Iterator[str]:

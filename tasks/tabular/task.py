@@ -115,7 +115,8 @@ class TableTask(Task[Settings]):
 
     def infer(self, model: nn.Module, inputs: Tensors) -> Tensors:
         spreads = cast(Scaled, model).in_spreads(inputs["values"], inputs["present"])
-        return {"logit": model(*(inputs[name] for name in INPUTS)).float(), "spreads": spreads}
+        result = {"logit": model(*(inputs[name] for name in INPUTS)).float(), "spreads": spreads}
+        return result | ({"stand_ins": model.stand_ins()} if isinstance(model, LinearModel) else {})
 
     def predict(self, infer: Infer, paths: Sequence[Path]) -> Iterator[Prediction]:
         return predict(infer, self.settings, paths, self.answers)

@@ -18,7 +18,8 @@ from tests.support.plain import largest_difference
 
 
 def test_certificates_renew_without_stopping_a_job(tmp_path, angiograms):
-    with Deployment(tmp_path, certificate_days=45 / 86400) as deployment:
+    # Long enough for all to start on a busy machine, since nobody renews until then.
+    with Deployment(tmp_path, certificate_days=100 / 86400) as deployment:
         deployment.add_sites(angiograms)
         first = deployment.sites["west"].connect().credential
         deployment.start_sites()

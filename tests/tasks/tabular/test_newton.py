@@ -131,6 +131,21 @@ def test_a_fit_that_has_not_settled_gives_no_ratios(tmp_path, key):
         task.ratios(weights)
 
 
+@pytest.mark.parametrize("name", ["risk", "survival"])
+def test_a_row_whose_category_has_no_coefficient_gets_a_caution(tmp_path, key, name):
+    table = cohort()
+    commonest = table["stage"].mode()[0]
+    table.loc[0, "stage"] = "unique"
+    task, weights = fitted(saved(table, tmp_path), key, fewest=10, task=name)
+    model = task.build_model()
+    model.load_state_dict(weights)
+    table.head(4).to_csv(tmp_path / "new.csv", index=False)
+    with torch.no_grad():
+        rows = list(task.predict(lambda inputs: task.infer(model, inputs), [tmp_path / "new.csv"]))
+    caution = f"stage unique was too rare in training, and counts as {commonest}"
+    assert [row["caution"] for row in rows] == [caution, None, None, None]
+
+
 def test_the_sums_hold_no_term_of_one_patient(tmp_path, key):
     table = cohort().assign(rare=0)
     table.loc[0, ["stage", "rare", "age"]] = "unique", 1, np.nan
