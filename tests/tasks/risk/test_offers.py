@@ -69,7 +69,7 @@ def test_the_administrator_names_outcomes_columns_and_missing_codes(tmp_path):
     assert first["present"].tolist() == [[1], [1], [1], [0]]
     with pytest.raises(FedmoreError, match="could identify patients"):
         offer_of(table_of(tmp_path, [row | {"MRN": n} for n, row in enumerate(ROWS)]), ["mrn"])
-    dated = [row | {"seen": f"{1900 + n}-07-25"} for n, row in enumerate(ROWS * 2)]
+    dated = [{"mrn": n, "age": 40 + n % 25, "seen": f"{1900 + n}-07-25"} for n in range(120)]
     with pytest.raises(FedmoreError, match=r"holds dates.*days from the start"):
         offer_of(table_of(tmp_path, dated), ["seen"])
 
